@@ -1,0 +1,42 @@
+"""The one shape in which files, frames and iterables reach an engine."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from nbsql.value_types import ValueType
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+@dataclass
+class Rows:
+    """Documents as a stream of Arrow batches, read once.
+
+    A batch has these columns, in this order:
+
+    - ``position`` (int64): where the row is in its source, counted from 1; in a text file, the line on which it starts
+    - ``id`` (string): all NULL if the source has no ids
+    - ``label`` (string): NULL for a blank one, and all NULL if labels were not asked for
+    - ``weight`` (float64): all NULL if the source has no weights
+    - ``text`` (string), or else ``terms`` (list of string) and ``counts`` (list of int32) if `has_terms`
+    - the columns in `kept`, as the source has them, under the names ``kept_0``, ``kept_1``, ...
+
+    No string before the kept columns holds NUL: in a text it has become a space.
+    """
+
+    batches: Iterator[pa.RecordBatch]
+    has_ids: bool = False
+    ids_named: bool = False
+    """The caller chose the id column, so its ids may replace trained documents."""
+    has_terms: bool = False
+    id_type: ValueType = "text"
+    label_type: ValueType = "text"
+    position_name: str = "row"
+    """What a message calls a position: ``row`` or ``line``."""
+    kept: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """What the user should know of how the source was read. Complete once the batches are."""
