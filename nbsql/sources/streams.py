@@ -1,0 +1,129 @@
+"""Bytes from a file or a pipe: looked at without being used up, unzipped, and decoded."""
+
+import codecs
+import gzip
+import io
+import shutil
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import IO, Any
+
+from nbsql.errors import SettingError, SourceError
+from nbsql.sources.chunks import DOCUMENT_BYTES, TOO_LARGE, Request
+
+HEAD_BYTES = 1 << 20
+
+# The encodings that people save text in. Leaving out ASCII, and those that are spelled in ASCII, makes a file that
+# starts with plain English UTF-8, whatever comes later.
+_ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *(f"cp{page}" for page in (874, 932, 949, *range(1250, 1259))),
+    *("gb18030", "big5hkscs", "euc_jis_2004", "koi8-r", "mac-roman"),
+)
+
+
+class Stream:
+    """A binary file whose head has been read and can be read again, even from a pipe."""
+
+    def __init__(self, file: Any, name: str) -> None:
+        self.name = name
+        self._file = file
+        self._start = file.tell() if isinstance(file, io.BufferedReader) and file.seekable() else None
+        self.head = b""
+        self.is_all_in_head = False
+        while len(self.head) < HEAD_BYTES and not self.is_all_in_head:
+            block = self._read_on(HEAD_BYTES - len(self.head))
+            if isinstance(block, str):
+                raise SourceError(f"{name} is open in text mode. Open it with 'rb', or give its path.")
+            self.head += block
+            self.is_all_in_head = not block
+        self._unread = io.BytesIO(self.head)
+
+    def read(self, size: int = HEAD_BYTES) -> bytes:
+        return self._unread.read(size) or (b"" if self.is_all_in_head else self._read_on(size))
+
+    def unzipped(self, resources: ExitStack) -> "Stream":
+        if not self.head.startswith(b"\x1f\x8b"):
+            return self
+        compressed: Any = self
+        return Stream(resources.enter_context(gzip.GzipFile(fileobj=compressed, mode="rb")), self.name)
+
+    def seekable_file(self, resources: ExitStack) -> IO[bytes]:
+        """For formats whose index is at the end. A pipe is first copied to a temporary file."""
+        file: IO[bytes] = self._file
+        if self._start != 0:
+            file = resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            shutil.copyfileobj(self, file)
+        file.seek(0)
+        return file
+
+    def _read_on(self, size: int) -> bytes:
+        try:
+            block: bytes = self._file.read(size)
+        except (OSError, EOFError, zlib.error) as error:
+            raise SourceError(f"{self.name} is damaged, cut short or unreadable: {error}.") from None
+        return block
+
+
+class Text:
+    """A stream decoded. `head` is its start, for working out the layout; `blocks` and `lines` give all of it, once."""
+
+    def __init__(self, stream: Stream, request: Request) -> None:
+        self.name = stream.name
+        self.is_all_in_head = stream.is_all_in_head
+        self._stream = stream
+        self._encoding = request.encoding or _detect(stream.head)
+        try:
+            "".encode(self._encoding)
+            self._decoder = codecs.getincrementaldecoder(self._encoding)()
+        except LookupError:
+            raise SettingError(f"--encoding {self._encoding!r} is unknown. Try utf-8, cp1252 or utf-16.") from None
+        if request.encoding is None and not self._encoding.lower().startswith("utf"):
+            request.notes.append(f"{self.name} is not UTF-8 and was read as {self._encoding}; --encoding overrides.")
+        self._lines_decoded = 0
+        self.head = self._decode(stream.read(HEAD_BYTES), final=self.is_all_in_head).removeprefix("\ufeff")
+
+    def blocks(self) -> Iterator[str]:
+        yield self.head
+        while block := self._stream.read(HEAD_BYTES):
+            yield self._decode(block, final=False)
+        yield self._decode(b"", final=True)
+
+    def lines(self) -> Iterator[str]:
+        """Lines with their ends, which are LF, CRLF or CR and nothing else."""
+        pending: list[str] = []
+        pending_size = 0
+        for block in self.blocks():
+            pending.append(block)
+            pending_size += len(block)
+            if "\n" in block or "\r" in block:
+                lines = io.StringIO("".join(pending), newline="").readlines()
+                # The last line may go on in the next block, if only by the LF of a CRLF.
+                pending = [lines.pop()]
+                pending_size = len(pending[0])
+                yield from lines
+            elif pending_size > DOCUMENT_BYTES:
+                raise SourceError(f"Line {self._lines_decoded + 1} {TOO_LARGE}.")
+        yield from io.StringIO("".join(pending), newline="")
+
+    def _decode(self, block: bytes, *, final: bool) -> str:
+        try:
+            text = self._decoder.decode(block, final)
+        except UnicodeError as error:
+            before = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
+            line = self._lines_decoded + before.count(b"\n") + 1
+            raise SourceError(
+                f"Line {line} of {self.name} is not valid {self._encoding}. "
+                "Name the file's encoding with --encoding, such as --encoding cp1252."
+            ) from None
+        self._lines_decoded += text.count("\n")
+        return text
+
+
+def _detect(head: bytes) -> str:
+    import chardet
+
+    found = chardet.detect(head, max_bytes=HEAD_BYTES, include_encodings=_ENCODINGS, no_match_encoding="utf-8")
+    return found["encoding"] or "utf-8"
