@@ -11,6 +11,7 @@ from nbsql.errors import SourceError
 from nbsql.sources import arrays
 from nbsql.sources.chunks import BATCH_BYTES, DOCUMENT_BYTES, TOO_LARGE, Chunk, Reader, Values
 from nbsql.sources.frames import is_frame, series_values
+from nbsql.sources.lookalikes import Lookalikes
 from nbsql.sources.rows import Rows
 from nbsql.value_types import ValueType
 
@@ -55,6 +56,7 @@ class BatchBuilder:
         self._rows = rows
         self._types: dict[str, set[ValueType]] = {"id": set(), "label": set()}
         self._kept_types: dict[str, pa.DataType] = {}
+        self._lookalikes = Lookalikes(rows.notes)
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         for chunk in self._reader.chunks:
@@ -107,6 +109,8 @@ class BatchBuilder:
         keys, types, was_trimmed = arrays.key_array(values, role, trim=trim)
         if was_trimmed and _TRIMMED not in self._rows.notes:
             self._rows.notes.append(_TRIMMED)
+        if role == "label" and self._lookalikes.is_watching:
+            self._lookalikes.see(keys.unique().to_pylist())
         self._types[role] |= types
         self._rows.id_type = _common(self._types["id"])
         self._rows.label_type = _common(self._types["label"])

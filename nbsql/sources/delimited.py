@@ -27,6 +27,8 @@ def read_delimited(text: Text, request: Request, file_format: str | None) -> Rea
     header = find_header(sample, request, "line")
     if may_be_lines and len(header.names) == 1:
         request.notes.append("Line 1 was taken as the header. If it is a document, pass --input-format lines.")
+    if not dialect.quoted and request.input_format is None:
+        request.notes.append("Quote marks were read as part of the text; --input-format tsv reads them as quoting.")
     rows = _rows(text, dialect, header, request)
     return Reader(header.names, header.columns, gather(rows, header.columns), "line", hand_typed=True)
 

@@ -37,7 +37,7 @@ def named_header(sample: Sample, request: Request) -> int | None:
         return None
     for index, (_, cells) in enumerate(sample[:_MOST_TITLE_ROWS]):
         # Under a title, a row of one cell could as well be a document that says "text".
-        if index and _filled_width(cells) < 2:
+        if index and _filled(cells) < 2:
             continue
         try:
             request.choose(cells)
@@ -89,6 +89,10 @@ def _is_by_position(request: Request) -> bool:
     return all(as_position(column) is not None for column in request.named_columns)
 
 
+def _filled(cells: Sequence[str]) -> int:
+    return sum(1 for cell in cells if cell.strip())
+
+
 def _filled_width(cells: Sequence[str]) -> int:
     return max((number for number, cell in enumerate(cells, 1) if cell.strip()), default=0)
 
@@ -96,8 +100,8 @@ def _filled_width(cells: Sequence[str]) -> int:
 def _first_full_row(sample: Sample) -> int:
     """Passes over titles, which fill one cell above rows that fill more."""
     for index, (_, cells) in enumerate(sample[:_MOST_TITLE_ROWS]):
-        if _filled_width(cells) > 1:
-            is_table = sum(_filled_width(row) > 1 for _, row in sample[index:]) * 2 > len(sample) - index
+        if _filled(cells) > 1:
+            is_table = sum(_filled(row) > 1 for _, row in sample[index:]) * 2 > len(sample) - index
             return index if is_table and not _looks_like_data(sample[index:]) else 0
     return 0
 

@@ -15,13 +15,14 @@ from nbsql.sources.chunks import DOCUMENT_BYTES, TOO_LARGE, Request
 
 HEAD_BYTES = 1 << 20
 
-# The encodings that people save text in. Leaving out ASCII, and those that are spelled in ASCII, makes a file that
-# starts with plain English UTF-8, whatever comes later.
+# The encodings that people save text in. Those that plain text can pass for, such as UTF-7, are left out.
 _ENCODINGS = (
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32"),
     *(f"cp{page}" for page in (874, 932, 949, *range(1250, 1259))),
     *("gb18030", "big5hkscs", "euc_jis_2004", "koi8-r", "mac-roman"),
 )
+_CONTROLS_TO_SPACES = bytes.maketrans(bytes([*range(1, 32), 127]), b" " * 32)
+_CERTAIN = ("utf-8", "utf-8-sig", "utf-16", "utf-32")
 
 
 class Stream:
@@ -74,16 +75,18 @@ class Text:
         self.name = stream.name
         self.is_all_in_head = stream.is_all_in_head
         self._stream = stream
-        self._encoding = request.encoding or _detect(stream.head)
+        self._encoding = request.encoding or _detect(stream)
         try:
             "".encode(self._encoding)
             self._decoder = codecs.getincrementaldecoder(self._encoding)()
         except LookupError:
             raise SettingError(f"--encoding {self._encoding!r} is unknown. Try utf-8, cp1252 or utf-16.") from None
-        if request.encoding is None and not self._encoding.lower().startswith("utf"):
+        if request.encoding is None and self._encoding.lower() not in _CERTAIN:
             request.notes.append(f"{self.name} is not UTF-8 and was read as {self._encoding}; --encoding overrides.")
         self._lines_decoded = 0
         self.head = self._decode(stream.read(HEAD_BYTES), final=self.is_all_in_head).removeprefix("\ufeff")
+        if request.encoding is None and self.head.count("\0") > max(4, len(self.head) * 0.4):
+            raise SourceError(f"{self.name} is full of NUL bytes. If it is text, try --encoding utf-16-le.")
 
     def blocks(self) -> Iterator[str]:
         yield self.head
@@ -122,8 +125,13 @@ class Text:
         return text
 
 
-def _detect(head: bytes) -> str:
+def _detect(stream: Stream) -> str:
     import chardet
 
+    # The head may end in the middle of a character, which would count against the right encoding.
+    head = stream.head if stream.is_all_in_head else stream.head.rstrip(bytes(range(0x80, 0x100))) or stream.head
+    # Stray control characters, as in the Reuters corpus, make the library take ASCII for a code page.
+    head = head.translate(_CONTROLS_TO_SPACES)
     found = chardet.detect(head, max_bytes=HEAD_BYTES, include_encodings=_ENCODINGS, no_match_encoding="utf-8")
-    return found["encoding"] or "utf-8"
+    # UTF-8 takes in ASCII, and so also reads a file whose first accent comes after its head.
+    return "utf-8" if found["encoding"] in (None, "ascii") else str(found["encoding"])
