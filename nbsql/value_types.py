@@ -1,5 +1,6 @@
 """Ids and labels are stored as text. These are the types that they are given back in."""
 
+import re
 from collections.abc import Callable
 from datetime import date
 from decimal import Decimal
@@ -32,3 +33,19 @@ SPELLINGS: dict[ValueType, Spelling] = {
     "date": Spelling("^[0-9]{4}-[0-9]{2}-[0-9]{2}$", date.fromisoformat),
     "uuid": Spelling("^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$", UUID),
 }
+
+
+def sql_type(value_type: ValueType) -> str:
+    """A bare numeric would lose decimals on DuckDB."""
+    return {"numeric": "DECIMAL(38, 15)", "text": "VARCHAR"}.get(value_type, value_type)
+
+
+def parsed(text: str | None, value_type: ValueType) -> object:
+    """A stored text in its type. One that is not of that type, such as a label that only a test set has, stays text."""
+    if text is None or value_type == "text":
+        return text
+    try:
+        fits = value_type != "boolean" or re.match(SPELLINGS[value_type].pattern, text)
+        return SPELLINGS[value_type].parse(text) if fits else text
+    except (ValueError, ArithmeticError):
+        return text

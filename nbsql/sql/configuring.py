@@ -1,0 +1,172 @@
+"""Creating a model, and checking and changing its settings."""
+
+import re
+from importlib.resources import files
+
+import sqlalchemy as sa
+
+from nbsql.errors import SettingError
+from nbsql.settings import SETTINGS, Setting
+from nbsql.sql import opening, settling, terms
+from nbsql.sql.elements import (
+    BOOLEAN,
+    DOUBLE,
+    DOUBLES,
+    INTEGER,
+    TEXT,
+    TEXTS,
+    Expr,
+    Record,
+    Spelled,
+    either,
+    explode,
+    matches,
+    named,
+    scalar,
+    sentence,
+)
+from nbsql.sql.routine import Routine
+from nbsql.sql.tables import MODELS, SETTING_COLUMNS
+
+LONGEST_NAME = 200
+
+_TYPES = {str: TEXT, float: DOUBLE, int: INTEGER}
+_PAIR = r'\s*"([^"\\]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"\s*:\s*-?(0|[1-9][0-9]*)([.][0-9]+)?([eE][-+]?[0-9][0-9]?)?\s*'
+_OBJECT_OF_NUMBERS = rf"^\s*[{{]{_PAIR}(,{_PAIR})*[}}]\s*$"
+_NO_WORDS = sa.literal([], TEXTS)
+
+
+def setting_parameters(routine: Routine) -> dict[str, Expr]:
+    """One optional parameter for each setting. NULL leaves it as it is."""
+    return {setting.name: routine.parameter(setting.name, _TYPES[setting.type], None) for setting in SETTINGS}
+
+
+def _wrong(setting: Setting, value: Expr) -> tuple[Expr, Expr]:
+    allowed = value.between(*setting.bounds) if setting.bounds else value.in_(setting.choices)
+    return ~allowed, sentence(f"{setting.name} must be {setting.requirement}, not ", value)
+
+
+def _check_values(routine: Routine, name: Expr, given: Record) -> None:
+    stated = given.priors.not_in(["fitted", "uniform"])
+    routine.refuse(
+        SettingError,
+        (
+            ~sa.func.coalesce(sa.func.length(name), 0).between(1, LONGEST_NAME),
+            f"a model's name must have from 1 to {LONGEST_NAME} characters",
+        ),
+        *(_wrong(s, given.fields[s.name]) for s in SETTINGS if s.bounds or s.choices),
+        (
+            sa.and_(stated, ~matches(given.priors, _OBJECT_OF_NUMBERS)),
+            sentence('priors must be fitted, uniform, or like {"spam": 0.1, "ham": 0.9}, not ', given.priors),
+        ),
+    )
+
+
+def _check_combination(routine: Routine, wanted: Record) -> None:
+    prior = explode("stated", sa.select(wanted.prior_values.label("prior")), "prior").c.prior
+    routine.refuse(
+        SettingError,
+        (
+            sa.and_(wanted.smoothing != "uniform", wanted.event_model != "multinomial"),
+            sentence("smoothing=corpus is for the multinomial; with ", wanted.event_model, ", set smoothing=uniform"),
+        ),
+        (
+            sa.and_(wanted.event_model == "bernoulli", wanted.weighting != "count"),
+            sentence(
+                "bernoulli sees only presence, so it cannot use weighting=", wanted.weighting, "; set weighting=count"
+            ),
+        ),
+        (sa.and_(wanted.ngrams == 0, wanted.char_ngrams == "0"), "ngrams=0 leaves no terms unless char_ngrams is set"),
+        (
+            scalar(sa.select(sa.or_(sa.func.min(prior) <= 0, sa.func.abs(sa.func.sum(prior) - 1) > 0.011))),
+            "priors must all be above 0, and sum to 1",
+        ),
+    )
+
+
+def _stop_words(given: Expr) -> Expr:
+    english = re.sub(r"\s+", " ", files("nbsql.sql").joinpath("english_stop_words.txt").read_text())
+    text = sa.case((given == "english", english), (given == "none", ""), else_=given)
+    return Spelled("distinct_sorted", TEXTS, terms.wanted_words(text, _NO_WORDS))
+
+
+def _wanted(routine: Routine, model: Record, given: Record) -> Record:
+    """The settings as they are to be stored."""
+    stated = either(given.priors.not_in(["fitted", "uniform"]), given.priors)
+    wanted = {s.name: sa.func.coalesce(given.fields[s.name], model.fields[s.name]) for s in SETTINGS}
+    special = {
+        "priors": either(stated.is_(None), wanted["priors"], "explicit"),
+        "prior_labels": either(given.priors.is_(None), model.prior_labels, Spelled("json_keys", TEXTS, stated)),
+        "prior_values": either(given.priors.is_(None), model.prior_values, Spelled("json_numbers", DOUBLES, stated)),
+        "stop_words": either(given.stop_words.is_(None), model.stop_words, _stop_words(given.stop_words)),
+    }
+    return routine.values("wanted", **(wanted | special))
+
+
+def create(routine: Routine, name: Expr) -> None:
+    values = {setting.name: setting.default for setting in SETTINGS} | {
+        "model_id": routine.dialect.new_model_id(),
+        "model": name,
+        "stop_words": _NO_WORDS,
+        "tokenizer_version": terms.TOKENIZER_VERSION,
+        "id_type": "text",
+        "label_type": "text",
+        "version": settling.now(),
+        **dict.fromkeys(("documents", "vocabulary_size", "last_document_key", "unpacked_changes"), 0),
+    }
+    row = {column: sa.cast(values.get(column, sa.null()), kind) for column, kind in MODELS.columns.items()}
+    routine.insert(MODELS, sa.select(*named(**row)))
+
+
+def _prepare(routine: Routine) -> None:
+    """The start of every write: take the model's lock, create it if that is allowed, and apply the settings."""
+    name = routine.parameter("model", TEXT)
+    may_create = routine.parameter("may_create", BOOLEAN)
+    given = Record(setting_parameters(routine))
+    any_given = sa.or_(*(value.is_not(None) for value in given.fields.values()))
+    routine.lock(name)
+    found = opening.model_named(name).subquery("found")
+    asked = routine.values("asked", creates=sa.and_(may_create, ~sa.exists(found.select())), settings=any_given)
+    with routine.when(sa.or_(asked.creates, asked.settings)):
+        _check_values(routine, name, given)
+    with routine.when(asked.creates):
+        create(routine, name)
+    model = opening.existing(routine, name)
+    outdated = sa.and_(model.tokenizer_version != terms.TOKENIZER_VERSION, model.documents > 0)
+    with routine.when(asked.settings):
+        wanted = _wanted(routine, model, given)
+        _check_combination(routine, wanted)
+
+        def differ(*names: str) -> Expr:
+            return sa.or_(*(wanted.fields[n].is_distinct_from(model.fields[n]) for n in names))
+
+        other_terms = sa.and_(differ(*(s.name for s in SETTINGS if s.needs_text)), model.documents > 0)
+        change = routine.values("change", any=differ(*SETTING_COLUMNS), terms=sa.or_(outdated, other_terms))
+        with routine.when(change.any):
+            routine.update(model.model_id, **wanted.fields, **settling.UNCALIBRATED, unpacked_changes=settling.ALL)
+            with routine.when(sa.and_(differ("weighting"), model.documents > 0)):
+                routine.call(settling._recount, model=name)
+        routine.give(
+            sa.select(*named(changed=change.any, retokenize=change.terms, stated_priors=given.priors.is_not(None)))
+        )
+    routine.give(sa.select(*named(changed=False, retokenize=outdated, stated_priors=False)))
+
+
+NEEDS_TEXT = (
+    f"changing {', '.join(s.name for s in SETTINGS if s.needs_text)} or the tokeniser needs the text of every "
+    "document again: give the setting to sync, with the whole source. Nothing was changed"
+)
+
+
+def configure(routine: Routine) -> None:
+    """Change a model's settings, with no retraining. This clears its calibration. Gives whether any differed."""
+    name = routine.parameter("model", TEXT)
+    given = setting_parameters(routine)
+    prepared = routine.call(_prepare, model=name, may_create=False, **given)
+    routine.refuse(SettingError, (prepared.retokenize, NEEDS_TEXT))
+    model = opening.existing(routine, name)
+    any_given = sa.or_(*(value.is_not(None) for value in given.values()))
+    with routine.when(sa.or_(prepared.changed, sa.and_(any_given, model.temperature.is_not(None)))):
+        routine.update(model.model_id, **settling.UNCALIBRATED)
+        routine.call(settling._settle, model=name, reselect=True, stated_priors=prepared.stated_priors)
+    routine.give(sa.select(prepared.changed.label("changed")))

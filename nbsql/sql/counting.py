@@ -1,0 +1,100 @@
+"""From occurrences to counts."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from nbsql.sql import estimates
+from nbsql.sql.elements import (
+    EXACT,
+    Expr,
+    Record,
+    Relation,
+    Select,
+    bigint,
+    double,
+    either,
+    named,
+    pick,
+    total,
+)
+from nbsql.sql.tables import DOCUMENTS, OCCURRENCES, SUMS, rows_of
+
+_SQUARE_UNITS = 2**40
+
+
+def counted_value(count: Expr, model: Record) -> Expr:
+    """One set of counts serves every event model, so only the weighting decides what goes into them."""
+    return estimates.term_value(count, model.but(event_model=sa.literal("multinomial")))
+
+
+def valued(occurrences: Relation, model: Record, name: str = "valued") -> Relation:
+    """(document_key, term, count, value): what each occurrence adds to n_ck, in a document of weight 1."""
+    value = counted_value(occurrences.c["count"], model)
+    # Summed as whole numbers, so that a document gives back exactly what it added, in any order of its terms.
+    square = bigint(sa.func.floor(value * value * _SQUARE_UNITS + 0.5))
+    squares = double(sa.func.sum(square).over(partition_by=occurrences.c.document_key)) / _SQUARE_UNITS
+    columns = pick(occurrences, "document_key term count")
+    return sa.union_all(
+        sa.select(*columns, value.label("value")).where(model.weighting != "log"),
+        sa.select(*columns, (value / estimates.scale(squares, model)).label("value")).where(model.weighting == "log"),
+    ).subquery(name)
+
+
+def _extra(sign: Expr, weighted: Expr, plain: Any, differs: Expr) -> Expr:
+    exact = sa.cast(sa.cast(weighted, EXACT) - plain, EXACT)
+    return sa.cast(sa.func.nullif(sa.func.sum(either(differs, either(sign > 0, exact, -exact))), 0), EXACT)
+
+
+def document_sums(documents: Relation, weighted: Expr) -> list[sa.Label[Any]]:
+    """Aggregates of documents with `weight` and `sign`, which is −1 for one that is leaving."""
+    sign, weight = documents.c.sign, documents.c.weight
+    return named(documents=total(sign), extra_documents=_extra(sign, weight, 1, sa.and_(weighted, weight != 1)))
+
+
+def term_counts(documents: Relation, occurrences: Relation, model: Record, weighted: Expr, *by: Expr) -> Select:
+    """(term, label_id, the `SUMS`). `weighted` may be false only if no document has a weight other than 1."""
+    found = valued(occurrences, model)
+    sign, weight, count = documents.c.sign, documents.c.weight, found.c["count"]
+    differs = sa.or_(model.weighting != "count", sa.and_(weighted, weight != 1))
+    return (
+        sa.select(
+            *by,
+            found.c.term,
+            documents.c.label_id,
+            *document_sums(documents, weighted),
+            *named(
+                occurrences=total(sign * count), extra_occurrences=_extra(sign, weight * found.c.value, count, differs)
+            ),
+        )
+        .join_from(found, documents, documents.c.document_key == found.c.document_key)
+        .group_by(*by, found.c.term, documents.c.label_id)
+    )
+
+
+def signed(documents: Relation, sign: int = 1) -> Select:
+    return sa.select(*pick(documents, "document_key label_id weight"), *named(sign=sign))
+
+
+def added(name: str, *parts: tuple[int, Relation]) -> sa.Label[Any]:
+    """The signed sum of one of the `SUMS` over relations, any of which may have no row."""
+    result: Any = None
+    for sign, relation in parts:
+        value = sa.func.coalesce(relation.c[name], 0)
+        result = value if result is None else result + value if sign > 0 else result - value
+    return sa.cast(sa.func.nullif(result, 0) if name.startswith("extra") else result, SUMS[name]).label(name)
+
+
+def occurrence_sums(counts: Relation) -> list[sa.Label[Any]]:
+    """Aggregates that make T_c."""
+    extra = sa.cast(sa.func.nullif(sa.func.sum(counts.c.extra_occurrences), 0), EXACT)
+    return named(occurrences=total(counts.c.occurrences), extra_occurrences=extra)
+
+
+def recounted(model: Record) -> tuple[Select, Select]:
+    """A model's counts by term and label, and its documents by label, from its occurrences alone."""
+    documents = signed(rows_of(DOCUMENTS, model.model_id)).subquery("counted_documents")
+    key = model.model_id.label("model")
+    counts = term_counts(documents, rows_of(OCCURRENCES, model.model_id), model, sa.true()).add_columns(key)
+    labels = sa.select(key, documents.c.label_id, *document_sums(documents, sa.true()))
+    return counts, labels.group_by(documents.c.label_id)

@@ -1,0 +1,157 @@
+"""How shared queries become one engine's SQL text. An engine subclasses `Dialect` with only what differs."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql.base import PGCompiler, PGDialect, PGTypeCompiler
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.elements import ClauseElement
+
+from nbsql.sql import terms, weights
+from nbsql.sql.elements import DOUBLE, SLOT_MARK, Exploded, Expr, Query, Record, Relation, Spelled, SqlType, scalar
+from nbsql.sql.routine import Definition, Routine
+from nbsql.sql.tables import MODELS, Table
+
+
+class Dialect:
+    spellings: ClassVar[dict[str, str]] = {
+        "array": "ARRAY[{all}]",
+        "array_position": "array_position({0}, {1})",
+        "array_text": "array_to_string({0}, {1})",
+        "ascii_lower": "lower({0})",
+        "element": "({0})[{1}]",
+        "from_index": "({0})[{1}:]",
+        "split": "string_to_array({0}, {1})",
+        "cardinality": "cardinality({0})",
+        "replace_all": "regexp_replace({0}, {1}, {2}, 'g')",
+        "replace_keeping": r"regexp_replace({0}, {1}, replace({2}, '&', '\1'), 'g')",
+    }
+    """A template for each `Spelled` operation. `{all}` is every argument, with commas between."""
+
+    own_tables: ClassVar[tuple[Table, ...]] = ()
+    """Tables with a `model_id` that only this engine has."""
+
+    def __init__(self) -> None:
+        self._core = _CoreDialect(self)
+        self._routines: dict[Definition, Routine] = {}
+
+    def routine(self, definition: Definition) -> Routine:
+        if definition not in self._routines:
+            self._routines[definition] = Routine(definition, self)
+        return self._routines[definition]
+
+    def compile(self, statement: ClauseElement) -> str:
+        """SQL with every value inline and its slots still open."""
+        return str(statement.compile(dialect=self._core, compile_kwargs={"literal_binds": True}))
+
+    def type_name(self, kind: SqlType) -> str:
+        if isinstance(kind, sa.ARRAY):
+            return self.type_name(kind.item_type) + "[]"
+        return "TEXT" if isinstance(kind, sa.String) else PGTypeCompiler(self._core).process(kind)
+
+    def literal(self, value: object, kind: SqlType) -> str:
+        if isinstance(value, str):
+            return self.quote_text(value)
+        if isinstance(value, bool):
+            return str(value).lower()
+        if isinstance(value, list | tuple):
+            assert isinstance(kind, sa.ARRAY)
+            spelled = f"ARRAY[{', '.join(self.literal(item, kind.item_type) for item in value)}]"
+        elif value is None:
+            spelled = "NULL"
+            if isinstance(kind, sa.types.NullType):
+                return spelled
+        elif isinstance(value, float):
+            spelled, kind = f"'{value}'".replace("inf", "Infinity").replace("nan", "NaN"), DOUBLE
+        else:
+            spelled = str(value)
+        return f"CAST({spelled} AS {self.type_name(kind)})"
+
+    def quote_text(self, text: str) -> str:
+        return "'" + text.replace("'", "''") + "'"
+
+    def quote_name(self, name: str) -> str:
+        # These two may name a column, but not a function's parameter or result.
+        return f'"{name}"' if name in ("position", "precision") else self._core.identifier_preparer.quote(name)
+
+    def exploded(self, rows: str, columns: list[str], arrays: list[str]) -> str:
+        listed = ", ".join(f"unnest(packed.{c}) AS {c}" if c in arrays else f"packed.{c}" for c in columns)
+        return f"(SELECT {listed} \nFROM ({rows}) AS packed)"
+
+    def occurrences(self, documents: Relation, settings: Record, has_terms: Expr) -> Query:
+        """(position, term, count) for documents with `position`, `text`, `terms` and `counts`."""
+        return terms.occurrences(documents, settings, has_terms)
+
+    def counts_for(self, occurrences: Relation, model: Record) -> weights.Counted:
+        """Only the counts that a few documents need."""
+        return weights.one_model(model).only(lambda term: term.in_(sa.select(occurrences.c.term)))
+
+    def new_model_id(self) -> Expr:
+        return scalar(sa.select(sa.func.coalesce(sa.func.max(MODELS().c.model_id), 0) + 1))
+
+    def own_derived(self, model: Record) -> list[tuple[str, Relation, Relation, str, str]]:
+        """For `check`, each of `own_tables` as: a name, its rows, what they should be, its key, its other columns."""
+        return []
+
+    def check_readable(self, routine: Routine, model: Record) -> None:
+        """Add the steps that refuse a model that has fallen behind."""
+
+    def counts_changed(self, routine: Routine, model: Record, changed: Relation, documents: Record) -> None:
+        """Add the steps that follow a change to the counts of the terms in `changed`."""
+
+    def settled(self, routine: Routine, model: Record) -> None:
+        """Add the last steps of every write."""
+
+    def dropping(self, routine: Routine, name: Expr) -> None:
+        """Add the steps that come before a model is dropped."""
+
+
+def fill(sql: str, resolve: Callable[[str, str], str]) -> str:
+    """Fill every slot in one pass, so that nothing put in is ever read as a slot."""
+    parts = sql.split(SLOT_MARK)
+    parts[1::2] = [resolve(*marked.split(":", 1)) for marked in parts[1::2]]
+    return "".join(parts)
+
+
+class _Compiler(PGCompiler):
+    dialect: "_CoreDialect"
+
+    def visit_truediv_binary(self, binary: Any, operator: Any, **kw: Any) -> str:
+        # Every quotient here has a double on one side, so Core's casts would only clutter the SQL.
+        return f"{self.process(binary.left, **kw)} / {self.process(binary.right, **kw)}"
+
+    def visit_typeclause(self, typeclause: Any, **kw: Any) -> str:
+        return self.dialect.owner.type_name(typeclause.type)
+
+    def render_literal_value(self, value: Any, type_: Any) -> str:
+        if isinstance(value, str | bool | list):
+            return self.dialect.owner.literal(value, type_)
+        return "NULL" if value is None else repr(value)
+
+
+class _CoreDialect(PGDialect):
+    """The three engines share PostgreSQL's grammar for all that the queries use, bar `Dialect.spellings`."""
+
+    statement_compiler = _Compiler
+    supports_statement_cache = False
+
+    def __init__(self, owner: Dialect) -> None:
+        super().__init__(paramstyle="named")  # type: ignore[no-untyped-call]
+        self.owner = owner
+
+
+@compiles(Spelled)
+def _compile_spelled(operation: Spelled, compiler: _Compiler, **kw: Any) -> str:
+    spellings = compiler.dialect.owner.spellings
+    if operation.name == "unicode_words" and operation.name not in spellings:
+        return compiler.process(terms.unicode_words(*operation.clauses), **kw)
+    arguments = [compiler.process(argument, **kw) for argument in operation.clauses]
+    return spellings[operation.name].format(*arguments, all=", ".join(arguments))
+
+
+@compiles(Exploded)
+def _compile_exploded(exploded: Exploded, compiler: _Compiler, **kw: Any) -> str:
+    owner = compiler.dialect.owner
+    rows = compiler.process(exploded.rows, asfrom=True, literal_binds=True)
+    return owner.exploded(rows, [*map(owner.quote_name, exploded.c.keys())], [*map(owner.quote_name, exploded.arrays)])

@@ -1,0 +1,156 @@
+"""The same scores from weights that are laid side by side, a row for a term and a column for a label.
+
+One join and `width` sums then score a term for `width` labels. More labels take further blocks of columns, each
+known by `first_label`, the id of its first; a term has rows only in the blocks where it has a weight.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+
+import sqlalchemy as sa
+
+from nbsql.sql import scoring, weights
+from nbsql.sql.elements import (
+    DOUBLE,
+    INTEGER,
+    Expr,
+    Record,
+    Relation,
+    Select,
+    array,
+    either,
+    explode,
+    greatest,
+    least,
+    named,
+    pick,
+)
+from nbsql.sql.weights import Counted
+
+_NEGLIGIBLE = -50
+"""e to this power is lost in a sum that has a 1 in it."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    width: int
+    one_block: bool
+    fence: Callable[[Select], Select] = lambda query: query
+    """Keeps an engine from copying a subquery's expressions into every place that uses them."""
+
+    def spread(self, prefix: str, slot: Expr, value: Expr) -> list[sa.Label[float]]:
+        return [sa.func.max(value).filter(slot == i).label(f"{prefix}{i}") for i in range(self.width)]
+
+    def placed(self, rows: Relation) -> Relation:
+        slot = rows.c.label_id % self.width
+        return self.fence(sa.select(rows, *named(slot=slot, first_label=rows.c.label_id - slot))).subquery("placed")
+
+    def pack(self, counted: Counted) -> Select:
+        """(term, first_label, leads, term_weight, w0, w1, …). One row of each term `leads`, and counts it."""
+        placed = self.placed(weights.weights(counted).subquery("weights"))
+        first = placed.c.first_label
+        leads = sa.true() if self.one_block else first == sa.func.min(first).over(partition_by=placed.c.term)
+        return sa.select(
+            placed.c.term,
+            first,
+            *named(leads=leads, term_weight=sa.func.max(placed.c.term_weight)),
+            *self.spread("w", placed.c.slot, placed.c.weight),
+        ).group_by(placed.c.term, first)
+
+    def sums(self, terms: Relation, packed: Relation, *by: Expr) -> Select:
+        """For `scoring.valued` terms. The caller joins the two."""
+        keys = [*by] if self.one_block else [*by, packed.c.first_label]
+        return sa.select(
+            *keys,
+            *scoring.totals(terms, packed.c.term_weight, None if self.one_block else packed.c.leads),
+            *(sa.func.sum(terms.c.value * packed.c[f"w{i}"]).label(f"e{i}") for i in range(self.width)),
+        ).group_by(*keys)
+
+    def completed(self, documents: Relation | None, blocks: Relation, sums: Relation, settings: Record) -> Relation:
+        """Every document with every block, and its totals over them. No `documents` means there is just one."""
+        position: Expr = sa.cast(1, INTEGER) if documents is None else documents.c.position
+        same = [] if documents is None else [sums.c.position == position]
+        rows: sa.FromClause
+        if self.one_block:
+            first_label: Expr = sa.literal(0)
+            totals = Record(sums.c.items())
+            rows = sums if documents is None else documents.outerjoin(sums, same[0])
+        else:
+            first_label = blocks.c.first_label
+            partition = None if documents is None else position
+            totals = Record({n: sa.func.sum(sums.c[n]).over(partition_by=partition) for n in scoring.TOTALS})
+            rows = blocks if documents is None else documents.join(blocks, sa.true())
+            rows = rows.outerjoin(sums, sa.and_(*same, sums.c.first_label == first_label))
+        query = sa.select(
+            *named(position=position, first_label=first_label),
+            *scoring.filled(totals, settings),
+            *(sums.c[f"e{i}"] for i in range(self.width)),
+        )
+        return self.fence(query.select_from(rows)).subquery("completed")
+
+    def scores(self, completed: Relation, labels: Relation) -> Select:
+        """As `scoring.scores`, given `weights.label_weights`."""
+        each = explode(
+            "unpacked",
+            sa.select(
+                *pick(completed, "position first_label known_terms length mass shared scale"),
+                *named(
+                    slot=sa.literal(list(range(self.width)), sa.ARRAY(sa.Integer)),
+                    evidence=array(*(completed.c[f"e{i}"] for i in range(self.width)), of=DOUBLE),
+                ),
+            ),
+            "slot",
+            "evidence",
+        )
+        return sa.select(
+            each.c.position,
+            labels.c.label,
+            scoring.score(labels.c.intercept, labels.c.label_weight, each.c.evidence, each).label("score"),
+            *pick(each, "known_terms length"),
+        ).join_from(each, labels, labels.c.label_id == each.c.first_label + each.c.slot)
+
+    def best(self, rows: Select, completed: Relation, constant: Callable[[str, int], Expr], model: Record) -> Select:
+        """(position, place, probability, known_terms, log_score) with no row for each label, which is most of the cost.
+
+        `rows` selects from `completed`, and `constant` gives a slot's intercept, label_weight and place in
+        code-point order, or NULL where there is no label.
+        """
+        slots = range(self.width)
+        scored = self.fence(
+            rows.with_only_columns(
+                *pick(completed, "position known_terms"),
+                scoring.softening(completed.c.length, model).label("softening"),
+                *(
+                    scoring.score(
+                        constant("intercept", i), constant("label_weight", i), completed.c[f"e{i}"], completed
+                    ).label(f"s{i}")
+                    for i in slots
+                ),
+                *(constant("place", i).label(f"p{i}") for i in slots),
+            )
+        ).subquery("scored")
+        top = greatest(*(scored.c[f"s{i}"] for i in slots))
+        top = top if self.one_block else sa.func.max(top).over(partition_by=scored.c.position)
+        both = self.fence(sa.select(scored, *named(best=top, tied=top - scoring.tolerance(top)))).subquery("with_best")
+        gaps = [greatest((both.c[f"s{i}"] - both.c.best) / both.c.softening, _NEGLIGIBLE) for i in slots]
+        odds = _balanced_sum([sa.func.exp(gap, type_=DOUBLE) for gap in gaps])
+        place = least(*(either(both.c[f"s{i}"] > both.c.tied, both.c[f"p{i}"]) for i in slots))
+        rest = named(known_terms=both.c.known_terms, log_score=both.c.best)
+        if self.one_block:
+            return sa.select(both.c.position, *named(place=place, probability=1 / odds), *rest)
+        merged = named(place=sa.func.min(place), probability=1 / sa.func.sum(odds))
+        return sa.select(both.c.position, *merged, *rest).group_by(both.c.position, both.c.known_terms, both.c.best)
+
+
+def _balanced_sum(terms: list[Expr]) -> Expr:
+    """In brackets of 16, since engines limit how deep an expression may be."""
+    groups: list[Expr] = [sa.Grouping(reduce(add, terms[i : i + 16])) for i in range(0, len(terms), 16)]
+    return reduce(add, groups)
+
+
+def placed_labels(counted: Counted) -> Select:
+    """`weights.label_weights`, with each label's place in code-point order."""
+    labels = weights.label_weights(counted).subquery("label_weights")
+    return sa.select(labels, sa.cast(sa.func.row_number().over(order_by=labels.c.label), INTEGER).label("place"))

@@ -1,0 +1,158 @@
+"""The tokeniser: from a text to its terms and their counts, the same on every engine and under every locale."""
+
+from functools import cache
+from importlib.resources import files
+
+import sqlalchemy as sa
+
+from nbsql.sql.elements import (
+    BIGINT,
+    BOOLEAN,
+    INTEGER,
+    INTEGERS,
+    TEXT,
+    TEXTS,
+    Expr,
+    Query,
+    Record,
+    Relation,
+    Select,
+    Spelled,
+    array,
+    digest,
+    either,
+    explode,
+    named,
+    sentence,
+)
+
+TOKENIZER_VERSION = 1
+LONGEST_WORD = 100
+
+_FLAG = "[\U0001f1e6-\U0001f1ff]{2}"
+_RUN_START, _RUN_END = "\x02", "\x03"
+
+
+@cache
+def _character_classes() -> dict[str, str]:
+    """Explicit ranges, since ``\\w`` and ``[[:alnum:]]`` differ by engine and by locale."""
+    classes = {}
+    for line in files("nbsql.sql").joinpath("unicode_ranges.txt").read_text().splitlines()[1:]:
+        name, *spans = line.split()
+        ends = (dict.fromkeys(chr(int(point, 16)) for point in span.split("-")) for span in spans)
+        classes[name] = "[" + "".join("-".join(pair) for pair in ends) + "]"
+    return classes
+
+
+def _replace(text: Expr, *pairs: tuple[str, str]) -> Expr:
+    for old, new in pairs:
+        text = sa.func.replace(text, old, new, type_=TEXT)
+    return text
+
+
+def ascii_words(text: Expr) -> Expr:
+    # A plain replace costs far less than a regular expression's match, so the commonest separators go first.
+    lower = _replace(Spelled("ascii_lower", TEXT, text), ("\n", " "), (".", " "), (",", " "))
+    return Spelled("split", TEXTS, Spelled("replace_all", TEXT, lower, "[^a-z0-9 ]+", " "), " ")
+
+
+def unicode_words(text: Expr) -> Expr:
+    classes = _character_classes()
+    unspaced = classes["unspaced"]
+    text = Spelled("normalize", TEXT, Spelled("replace_all", TEXT, text, classes["dropped"], ""))
+    text = _replace(text, ("İ", "i"), (_RUN_START, " "), (_RUN_END, " "))
+    text = _replace(Spelled("unicode_lower", TEXT, text), ("ς", "σ"))
+    # Overlapping pairs in linear time, with no look-ahead: bracket each run, write each of its characters
+    # twice with a space between, and drop the lone ones at the ends. ABC → <ABC> → <A AB BC C> → AB BC
+    for pattern, replacement in (
+        (f"({unspaced}+)", f" {_RUN_START}&{_RUN_END} "),
+        (f"({unspaced})", "& &"),
+        (f"{_RUN_START}(.) .{_RUN_END}|{_RUN_START}. |.{_RUN_END}", "&"),
+    ):
+        text = Spelled("replace_keeping", TEXT, text, pattern, replacement)
+    word = f"{classes['letter']}{classes['letter_or_mark']}*|{_FLAG}|{classes['emoji']}"
+    return Spelled("extract_all", TEXTS, text, word)
+
+
+def words(text: Expr) -> Expr:
+    """The words in order. Empty and overlong ones are still among them."""
+    return either(Spelled("is_ascii", BOOLEAN, text), ascii_words(text), Spelled("unicode_words", TEXTS, text))
+
+
+def wanted_words(text: Expr, stop_words: Expr) -> Expr:
+    return Spelled("wanted_words", TEXTS, words(text), LONGEST_WORD, stop_words)
+
+
+def single_words(settings: Record) -> Expr:
+    """Whether the terms are just the words, which is the fast path."""
+    no_stop_words = Spelled("cardinality", BIGINT, settings.stop_words) == 0
+    return sa.and_(settings.ngrams == 1, settings.char_ngrams == "0", no_stop_words)
+
+
+def _counted(found: Relation) -> Select:
+    count = sa.cast(sa.func.count(), INTEGER).label("count")
+    return sa.select(found.c.position, found.c.term, count).group_by(found.c.position, found.c.term)
+
+
+def word_occurrences(documents: Select) -> Select:
+    """For a query of (position, text)."""
+    position, text = documents.selected_columns
+    found = explode("words", documents.with_only_columns(position, words(text).label("term")), "term")
+    counted = _counted(found).where(found.c.term != "")
+    # Under an aggregate, so that it is tested once a term and not once an occurrence.
+    short = sa.or_(Spelled("bytes", BIGINT, found.c.term) <= LONGEST_WORD, sa.func.length(found.c.term) <= LONGEST_WORD)
+    return counted.having(either(sa.func.count() > 0, short))
+
+
+def ngram_occurrences(documents: Select, settings: Record) -> Select:
+    """Runs of words joined by spaces, and pieces of ``_word_`` marked by ``#``, after stop words have gone."""
+    position, text = documents.selected_columns
+    texts = documents.with_only_columns(position, *named(text=text, stop_words=settings.stop_words)).subquery("texts")
+    kept = sa.select(texts.c.position, wanted_words(texts.c.text, texts.c.stop_words).label("words")).subquery("kept")
+    shifted = named(
+        first=kept.c.words,
+        second=Spelled("from_index", TEXTS, kept.c.words, 2),
+        third=Spelled("from_index", TEXTS, kept.c.words, 3),
+    )
+    runs = explode("runs", sa.select(kept.c.position, *shifted), "first", "second", "third")
+    run_terms = array(
+        either(settings.ngrams >= 1, runs.c.first),
+        either(settings.ngrams >= 2, sentence(runs.c.first, " ", runs.c.second)),
+        either(settings.ngrams >= 3, sentence(runs.c.first, " ", runs.c.second, " ", runs.c.third)),
+        of=TEXT,
+    )
+    shortest = sa.cast(sa.func.substr(settings.char_ngrams, 1, 1), INTEGER)
+    longest = sa.cast(sa.func.substr(settings.char_ngrams, sa.func.length(settings.char_ngrams), 1), INTEGER)
+    pieces = Spelled("pieces", TEXTS, sentence("_", runs.c.first, "_"), shortest, longest)
+    all_terms = either(settings.char_ngrams == "0", run_terms, run_terms.op("||", return_type=TEXTS)(pieces))
+    found = explode("ngrams", sa.select(runs.c.position, all_terms.label("term")), "term")
+    return _counted(found).where(found.c.term.is_not(None))
+
+
+def given_occurrences(documents: Select) -> Select:
+    """For a query of (position, terms, counts). A term may come twice; one counted 0 times is not there."""
+    position, terms, counts = documents.selected_columns
+    given = explode("given", documents.with_only_columns(position, *named(term=terms, count=counts)), "term", "count")
+    count = sa.cast(sa.func.sum(given.c["count"]), INTEGER).label("count")
+    present = sa.select(given.c.position, given.c.term, count).where(given.c.term != "", given.c["count"] != 0)
+    return present.group_by(given.c.position, given.c.term)
+
+
+def occurrences(documents: Relation, settings: Record, has_terms: Expr) -> Query:
+    """(position, term, count). The settings pick one branch, and the engine prunes the others."""
+    texts = sa.select(documents.c.position, documents.c.text).where(~has_terms)
+    return sa.union_all(
+        word_occurrences(texts.where(single_words(settings))),
+        ngram_occurrences(texts.where(~single_words(settings)), settings),
+        given_occurrences(sa.select(documents.c.position, documents.c.terms, documents.c.counts).where(has_terms)),
+    )
+
+
+_TERMS_AS_TEXT = sentence(
+    *("\x1f", Spelled("array_text", TEXT, sa.column("terms"), "\x1f")),
+    *("\x1e", Spelled("array_text", TEXT, sa.column("counts"), ",")),
+)
+SOURCE_DIGEST = digest(sa.func.coalesce(sa.literal_column("text"), _TERMS_AS_TEXT, ""))
+"""Of a source's row. It tells whether a document has changed, without its text being stored."""
+
+NO_TERMS = named(terms=sa.cast(sa.null(), TEXTS), counts=sa.cast(sa.null(), INTEGERS))
