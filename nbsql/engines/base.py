@@ -1,0 +1,211 @@
+"""The seam between the verbs and an engine."""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any, Literal
+
+import sqlalchemy as sa
+
+from nbsql.errors import SettingError
+from nbsql.sources.columns import Columns
+from nbsql.sources.rows import Rows
+from nbsql.sql.routine import Definition
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+Row = dict[str, Any]
+Access = Literal["read", "write", "create"]
+"""`create` is a write that may install the schema first."""
+
+
+@dataclass(frozen=True)
+class InDatabase:
+    """Documents that a query gives. They never leave the database."""
+
+    query: str
+    names: list[str]
+    columns: Columns
+    ids_named: bool
+    table: str | None = None
+    """The table that the query reads whole, if the user named one."""
+    term_and_count: tuple[int, int | None] | None = None
+    """The query has a row for each document and term, and these are the columns."""
+
+
+Source = Rows | InDatabase
+
+
+@dataclass(frozen=True)
+class Scoring:
+    top: int | None = None
+    min_probability: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, kind, number in (("top", int, Integral), ("min_probability", float, Real)):
+            if (value := getattr(self, name)) is not None:
+                if not isinstance(value, number):
+                    raise SettingError(f"{name} must be a {'whole ' if kind is int else ''}number, not {value!r}")
+                object.__setattr__(self, name, kind(max(min(float(value), 2**31 - 1), -(2**31))))
+
+    @property
+    def columns(self) -> list[str]:
+        return ["label", "probability", "known_terms", *([] if self.top is None else ["rank", "log_score"])]
+
+
+class Session(ABC):
+    """One transaction."""
+
+    @abstractmethod
+    def run(self, definition: Definition, /, **arguments: Any) -> list[Row]:
+        """Run a shared routine."""
+
+    @abstractmethod
+    def view(self, name: str, model: str | None = None) -> list[Row]:
+        """The rows of a public view, for one model or for all."""
+
+    @abstractmethod
+    def fetch(self, sql: str) -> list[Row]:
+        """Run finished SQL."""
+
+    @abstractmethod
+    def describe(self, query: str) -> list[tuple[str, str]]:
+        """The names and SQL types of a query's columns."""
+
+    @abstractmethod
+    def find_table(self, name: str) -> str | None:
+        """The table or view that a user means by this name, as SQL with its schema."""
+
+    @abstractmethod
+    def table_names(self) -> list[str]:
+        """For a message that lists what there is."""
+
+    @abstractmethod
+    def primary_key(self, table: str) -> list[str]: ...
+
+    def lock_table(self, table: str) -> None:  # noqa: B027
+        """Wait for other jobs that write predictions to this table."""
+
+    @abstractmethod
+    def write(self, source: Source, tune: str | None, /, **arguments: Any) -> tuple[Row, list[Row]]:
+        """Stage the source and run `training._write`, then tune by that metric. Gives the report and leaderboard."""
+
+    @abstractmethod
+    def predict_text(self, model: str, text: str | None, scoring: Scoring) -> list[Row]:
+        """label, probability, known_terms, rank, log_score and label_type."""
+
+    @abstractmethod
+    def predict(self, model: str, source: Source, scoring: Scoring) -> Iterator[pa.Table]:
+        """Tables of position, id, label, probability, known_terms, with `top` rank and log_score, and
+        then the kept columns. Labels are text. Ids are text for `Rows`, and else as the query has them."""
+
+    @abstractmethod
+    def scorable(self, source: Source) -> str:
+        """The source as a FROM item for `score`. It has id, given_id in the type that it came in, and digest."""
+
+    @abstractmethod
+    def score(self, model: str, scorable: str, scoring: Scoring, subset: bool) -> str:
+        """Stage the predictions for `scorable`, or for a subset of it, with text_digest and model_version."""
+
+    @abstractmethod
+    def tally(self, model: str, source: Source) -> list[Row]:
+        """`evaluation.tally` of a labelled source."""
+
+    @abstractmethod
+    def scoring_sql(self, model: Row, source: Source, scoring: Scoring) -> str:
+        """See `plain_sql`."""
+
+    def follow(self, model: str, table: str, columns: Mapping[str, Any], **arguments: Any) -> Row:
+        """Only where `Engine.require_triggers` passes."""
+        raise NotImplementedError
+
+    def unfollow(self, model: str) -> None:
+        raise NotImplementedError
+
+    def arrow(self, definition: Definition, /, **arguments: Any) -> pa.Table:
+        """`run`, for a large result."""
+        import pyarrow as pa
+
+        return pa.Table.from_pylist(self.run(definition, **arguments))
+
+
+class Engine(ABC):
+    """A database and the schema in it."""
+
+    schema: str
+    name: str
+    """How messages name the database. It holds no password."""
+
+    @abstractmethod
+    def session(self, access: Access, *, one_statement: bool = False) -> AbstractContextManager[Session]:
+        """Reads see one state of the database and create nothing. A write happens whole or not at all."""
+
+    @abstractmethod
+    def upgrade(self) -> tuple[str | None, str]:
+        """Install or upgrade the schema. Gives the revisions before and after."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def require_triggers(self) -> None:
+        raise SettingError("following a table needs PostgreSQL, which has triggers; here, run sync after it changes")
+
+    def predict_arguments(self, scoring: Scoring) -> list[sa.ColumnElement[Any]]:
+        """What follows the model and the text in a call of the SQL function `predict`."""
+        raise SettingError("a selectable needs PostgreSQL or DuckDB, which store functions; here, use sql()")
+
+
+def execute(connection: sa.Connection, sql: str) -> sa.CursorResult[Any]:
+    """Run finished SQL, in which neither % nor : is a placeholder."""
+    return connection.exec_driver_sql(sql, execution_options={"no_parameters": True})
+
+
+def rows(result: sa.CursorResult[Any]) -> list[Row]:
+    names = list(result.keys())
+    return [dict(zip(names, row, strict=True)) for row in result]
+
+
+def printable(url: sa.URL) -> str:
+    """Without the query string, which may hold a password too."""
+    return sa.URL.create(url.drivername, url.username, None, url.host, url.port, url.database).render_as_string()
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def numbered(source: InDatabase) -> str:
+    """The query as a FROM item whose columns are c0, c1, …, whatever the user called them."""
+    columns = ", ".join(f"c{index}" for index in range(len(source.names)))
+    return f"(\n{source.query}\n) AS given ({columns})"
+
+
+def joined_text(columns: Sequence[int]) -> str:
+    texts = [f"CAST(c{index} AS VARCHAR)" for index in columns]
+    return texts[0] if len(texts) == 1 else f"concat_ws(chr(10), {', '.join(texts)})"
+
+
+def id_mode(source: Source) -> str:
+    """As `training._write` takes it."""
+    has_ids = source.has_ids if isinstance(source, Rows) else source.columns.id is not None
+    return "none" if not has_ids else "named" if source.ids_named else "unaided"
+
+
+def kept_names(source: Source) -> list[str]:
+    return source.kept if isinstance(source, Rows) else [source.names[index] for index in source.columns.keep]
+
+
+_PART = r'"(?:[^"]|"")+"|[^".]+'
+
+
+def split_name(name: str) -> list[str]:
+    """``schema.table`` as its parts, each with or without double quotes. Any other text is one plain name."""
+    if not re.fullmatch(rf"(?:{_PART})(?:\.(?:{_PART})){{0,2}}", name):
+        return [name]
+    return [part[1:-1].replace('""', '"') if part.startswith('"') else part for part in re.findall(_PART, name)]

@@ -1,0 +1,78 @@
+"""The views and macros that are stored in the file, so that any DuckDB client can score."""
+
+from collections.abc import Iterator
+from functools import cache
+
+import sqlalchemy as sa
+
+from nbsql.engines.duckdb.dialect import DIALECT
+from nbsql.sql import explaining, opening, scoring, views, weights
+from nbsql.sql.elements import DOUBLE, INTEGER, TEXT, Query, Record, Relation, Select, null, slot
+
+# A column of the same name would hide a parameter, so the bodies pass each one on under a name of its own.
+_MODEL, _TEXT = sa.literal_column("the_model", TEXT), sa.literal_column("the_text", TEXT)
+_TOP, _FLOOR = sa.literal_column("top", INTEGER), sa.literal_column("min_probability", DOUBLE)
+
+
+def _checked(query: Query, model: Record) -> Select:
+    """Raise for a model that cannot score, where a plain join would give no row."""
+    problem = sa.case(
+        (model.documents.is_(None), opening.missing(_MODEL)), (model.documents == 0, opening.empty(_MODEL))
+    )
+    rows = query.subquery("result")
+    guard = sa.select(*(sa.cast(sa.func.error(problem), c.type) for c in rows.c)).where(problem.is_not(None))
+    return sa.select(sa.union_all(sa.select(rows), guard).subquery("checked"))
+
+
+def _occurrences(settings: Record) -> Relation:
+    document = explaining.one_document(sa.cast(_TEXT, TEXT))
+    return DIALECT.occurrences(document, settings, sa.false()).cte("occurrences")
+
+
+def _macros() -> Iterator[tuple[str, str, str, str]]:
+    model = opening.settings_when_read(_MODEL)
+    counted = weights.every_model(lambda models: sa.true()).of(_MODEL)
+    document = sa.select(sa.literal(1).label("position")).subquery("documents")
+    scored = scoring.scores(document, _occurrences(model), counted, model).subquery("scored")
+    predictions = _checked(scoring.predictions(scored, model, _TOP, _FLOOR), model)
+    bodies = {
+        "tokenize": (
+            "the_text",
+            explaining.tokens(_occurrences(explaining.DEFAULT_TOKENS)),
+            "The terms of a text under the default settings, and their counts.",
+        ),
+        "predict": (
+            "the_model, the_text, top := 1, min_probability := 0",
+            predictions.order_by(predictions.selected_columns.rank),
+            "The likeliest labels of a text, with their probabilities.",
+        ),
+        "explain": (
+            "the_model, the_text",
+            _checked(explaining.explanation(_occurrences(model), counted, model), model),
+            "The share of each term in the log odds of the label against the runner-up.",
+        ),
+    }
+    for name, (parameters, query, comment) in bodies.items():
+        yield "MACRO TABLE", name, f"({parameters}) AS TABLE {DIALECT.compile(query)}", comment
+    yield (
+        "MACRO",
+        "classify",
+        f"(the_model, the_text, min_probability := 0) AS (SELECT label FROM {slot('macro', 'predict')}"
+        "(the_model, the_text, min_probability := min_probability))",
+        "The likeliest label of a text.",
+    )
+
+
+@cache
+def statements() -> list[str]:
+    """With a slot for each name in the schema."""
+    stored = views.views(staleness=lambda models: null(TEXT), readable=lambda models: sa.true())
+    objects = [("VIEW", view.name, f" AS {DIALECT.compile(view.query)}", view.comment) for view in stored]
+    return [
+        statement
+        for kind, name, body, comment in (*objects, *_macros())
+        for statement in (
+            f"CREATE OR REPLACE {kind.split()[0]} {slot('name', name)}{body}",
+            f"COMMENT ON {kind} {slot('name', name)} IS {DIALECT.quote_text(comment)}",
+        )
+    ]

@@ -1,0 +1,148 @@
+"""The verbs within one DuckDB transaction."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from nbsql.engines.base import Row, Scoring, Session, Source, id_mode, kept_names, quoted, split_name
+from nbsql.engines.duckdb import scoring as bulk
+from nbsql.engines.duckdb import sources
+from nbsql.engines.duckdb.dialect import DIALECT
+from nbsql.engines.duckdb.runner import DuckRunner
+from nbsql.engines.plain_sql import plain_sql
+from nbsql.sources.rows import Rows
+from nbsql.sql import flat_scoring
+from nbsql.sql.routine import Definition
+from nbsql.sql.tables import MODELS
+from nbsql.value_types import sql_type
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+class DuckSession(Session):
+    def __init__(self, runner: DuckRunner) -> None:
+        self._runner = runner
+
+    def run(self, definition: Definition, /, **arguments: Any) -> list[Row]:
+        return self._runner.run(DIALECT.routine(definition), arguments)
+
+    def arrow(self, definition: Definition, /, **arguments: Any) -> pa.Table:
+        with self._runner.result(DIALECT.routine(definition), arguments) as sql:
+            assert sql is not None
+            return self._runner.arrow(sql)
+
+    def view(self, name: str, model: str | None = None) -> list[Row]:
+        only = "" if model is None else f"WHERE model = {DIALECT.quote_text(model)}"
+        return self._runner.fetch(f"FROM {self._runner.table(name)} {only} ORDER BY 1, 2")
+
+    def fetch(self, sql: str) -> list[Row]:
+        self._runner.has_written |= not sql.startswith("SELECT")
+        return self._runner.fetch(sql)
+
+    def describe(self, query: str) -> list[tuple[str, str]]:
+        return [(row["column_name"], row["column_type"]) for row in self._runner.fetch(f"DESCRIBE FROM (\n{query}\n)")]
+
+    def _tables(self) -> dict[tuple[str, ...], str]:
+        """Every table and view by each way to write its name, in lower case. The nearest one takes a short name."""
+        listed = self._runner.fetch(
+            "SELECT table_catalog, table_schema, table_name, table_schema = current_schema() AS near "
+            "FROM information_schema.tables ORDER BY table_catalog = 'temp', table_catalog = current_database(), near"
+        )
+        tables: dict[tuple[str, ...], str] = {}
+        for *parts, near in map(dict.values, listed):
+            catalog, schema, name = (part.lower() for part in parts)
+            spellings = [(catalog, schema, name), (schema, name), *([(catalog, name), (name,)] if near else [])]
+            tables |= dict.fromkeys(spellings, ".".join(map(quoted, parts)))
+        return tables
+
+    def find_table(self, name: str) -> str | None:
+        tables = self._tables()
+        return tables.get((name.lower(),)) or tables.get(tuple(split_name(name.lower())))
+
+    def table_names(self) -> list[str]:
+        return sorted(split_name(table)[-1] for spelling, table in self._tables().items() if len(spelling) == 1)
+
+    def primary_key(self, table: str) -> list[str]:
+        place = ", ".join(map(DIALECT.quote_text, split_name(table)))
+        keys = self._runner.fetch(
+            "SELECT unnest(constraint_column_names) AS name FROM duckdb_constraints() "
+            f"WHERE constraint_type = 'PRIMARY KEY' AND (database_name, schema_name, table_name) = ({place})"
+        )
+        return [key["name"] for key in keys]
+
+    def write(self, source: Source, tune: str | None, /, **arguments: Any) -> tuple[Row, list[Row]]:
+        from nbsql.sql import training
+
+        staged = sources.stage(self._runner, source, digests=True)
+        written = {"ids": id_mode(source), "id_type": staged.id_type, "label_type": staged.label_type}
+        position = source.position_name if isinstance(source, Rows) else "row"
+        [report] = self.run(training._write, **written, has_terms=staged.has_terms, position_name=position, **arguments)
+        if tune is None:
+            return report, []
+        from nbsql.sql import tuning
+
+        fixed = {name: value for name, value in arguments.items() if name in DIALECT.routine(tuning._tune).parameters}
+        return report, self.run(tuning._tune, metric=tune, **({} if staged.has_terms else written), **fixed)
+
+    def predict_text(self, model: str, text: str | None, scoring: Scoring) -> list[Row]:
+        return self.run(flat_scoring._predict_text, model=model, text=text, **asdict(scoring))
+
+    def _start(self, model: str, scoring: Scoring) -> Row:
+        [stored] = self.run(flat_scoring._start, model=model, **asdict(scoring))
+        self._runner.bind("model", MODELS.columns, stored)
+        self._runner.bind("options", flat_scoring.OPTION_TYPES, asdict(scoring))
+        return stored
+
+    def _stage(self, source: Source, digests: bool = False) -> sources.Staged:
+        staged = sources.stage(self._runner, source, digests)
+        self._runner.bind("source", flat_scoring.SOURCE_TYPES, {"has_terms": staged.has_terms})
+        return staged
+
+    def predict(self, model: str, source: Source, scoring: Scoring) -> Iterator[pa.Table]:
+        stored = self._start(model, scoring)
+        self._stage(source)
+        id = "id" if isinstance(source, Rows) else "position" if source.columns.id is None else "given_id"
+        kept = "".join(f", kept_{index}" for index in range(len(kept_names(source))))
+        for statement in bulk.statements(self._runner, stored["model_id"], "best" if scoring.top is None else "top"):
+            yield self._runner.arrow(
+                f"SELECT position, {id} AS id, scored.* EXCLUDE (position){kept} FROM ({statement}) AS scored "
+                f"JOIN {self._runner.stages['source']} AS source USING (position) "
+                f"ORDER BY position{'' if scoring.top is None else ', rank'}"
+            )
+
+    def tally(self, model: str, source: Source) -> list[Row]:
+        stored = self._start(model, Scoring())
+        self._stage(source)
+        statements = bulk.statements(self._runner, stored["model_id"], "tally")
+        return [row for statement in statements for row in self._runner.fetch(statement)]
+
+    def scorable(self, source: Source) -> str:
+        staged = self._stage(source, digests=True)
+        rows = f"FROM {self._runner.stages['source']}"
+        if isinstance(source, Rows):
+            return f"(SELECT *, CAST(id AS {sql_type(staged.id_type)}) AS given_id {rows})"
+        return f"({rows})" if source.columns.id is not None else f"(SELECT * REPLACE (position AS given_id) {rows})"
+
+    def score(self, model: str, scorable: str, scoring: Scoring, subset: bool) -> str:
+        runner, stored = self._runner, self._start(model, scoring)
+        source = runner.stages["source"] = runner.stage("due", f"FROM {scorable}") if subset else scorable
+        kept = "".join(f", {name}" for name, _ in self.describe(f"FROM {source}") if name.startswith("kept_"))
+        table = None
+        for statement in bulk.statements(runner, stored["model_id"], "best" if scoring.top is None else "top"):
+            rows = (
+                f"SELECT given_id AS id, scored.* EXCLUDE (position), "
+                f"CAST({stored['version']} AS BIGINT) AS model_version, "
+                f"digest AS text_digest{kept} FROM ({statement}) AS scored JOIN {source} AS source USING (position)"
+            )
+            if table is None:
+                table = runner.stage("scored", rows)
+            else:
+                runner.execute(f"INSERT INTO {table} {rows}")
+        assert table is not None
+        return table
+
+    def scoring_sql(self, model: Row, source: Source, scoring: Scoring) -> str:
+        return plain_sql(DIALECT, self._runner.table, model, source, scoring)

@@ -1,0 +1,119 @@
+"""Staging a source in a temporary table, from which every statement can read it again."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from nbsql.engines.base import InDatabase, Source, joined_text, numbered
+from nbsql.engines.duckdb.dialect import DIALECT
+from nbsql.engines.duckdb.runner import DuckRunner
+from nbsql.engines.runner import compiled
+from nbsql.errors import SourceError
+from nbsql.sources.rows import Rows
+from nbsql.sql.elements import slot
+from nbsql.sql.terms import SOURCE_DIGEST
+from nbsql.value_types import ValueType
+
+if TYPE_CHECKING:
+    pass
+
+_TYPES: dict[str, ValueType] = {
+    **dict.fromkeys(("TINYINT", "UTINYINT", "SMALLINT"), "smallint"),
+    **dict.fromkeys(("USMALLINT", "INTEGER"), "integer"),
+    **dict.fromkeys(("UINTEGER", "BIGINT"), "bigint"),
+    **dict.fromkeys(("FLOAT", "DOUBLE"), "double precision"),
+    "DECIMAL": "numeric",
+    "BOOLEAN": "boolean",
+    "DATE": "date",
+    "UUID": "uuid",
+}
+_SIZE = "coalesce(strlen(text), 8 * len(terms), 0) AS size"
+_NO_TERMS = "CAST(NULL AS TEXT[]) AS terms, CAST(NULL AS INTEGER[]) AS counts"
+
+
+class Staged(NamedTuple):
+    has_terms: bool
+    id_type: ValueType
+    label_type: ValueType
+
+
+def stage(runner: DuckRunner, source: Source, digests: bool) -> Staged:
+    """Bind the stage `source`. It also has each row's `size`, its kept columns and, from a query, `given_id`."""
+    staged = _stage_rows(runner, source, digests) if isinstance(source, Rows) else _stage_query(runner, source)
+    if digests and isinstance(source, InDatabase):
+        each = f"SELECT position, {compiled(SOURCE_DIGEST, DIALECT)} AS digest FROM {slot('stage', 'source')}"
+        digested = runner.stage("digests", " UNION ALL ".join(runner.in_batches(each, ("source",))))
+        runner.stages["source"] = f"(FROM {runner.stages['source']} JOIN {digested} USING (position))"
+    return staged
+
+
+def _stage_rows(runner: DuckRunner, rows: Rows, digests: bool) -> Staged:
+    import pyarrow as pa
+
+    table = None
+    for batch in rows.batches:
+        content = "CAST(NULL AS TEXT) AS text" if rows.has_terms else _NO_TERMS
+        digest = (
+            f", {compiled(SOURCE_DIGEST, DIALECT)} AS digest" if digests and "digest" not in batch.schema.names else ""
+        )
+        query = f"SELECT *, {_SIZE}{digest} FROM (SELECT *, {content} FROM nbsql_batch)"
+        # Threads take a slice each.
+        runner.native.register(
+            "nbsql_batch", pa.Table.from_batches(pa.Table.from_batches([batch]).to_batches(len(batch) // 4 + 1))
+        )
+        try:
+            if table is None:
+                table = runner.stage("source", query)
+            else:
+                runner.execute(f"INSERT INTO {table} {query}")
+        finally:
+            runner.native.unregister("nbsql_batch")
+    runner.stages["source"] = table or runner.stage(
+        "source",
+        f"SELECT 0 AS position, '' AS id, '' AS label, 1e0 AS weight, '' AS text, {_NO_TERMS}, 0 AS digest, 0 AS size"
+        + "".join(f", '' AS kept_{index}" for index in range(len(rows.kept)))
+        + " LIMIT 0",
+    )
+    return Staged(rows.has_terms, rows.id_type, rows.label_type)
+
+
+def _stage_query(runner: DuckRunner, source: InDatabase) -> Staged:
+    types = [row["column_type"] for row in runner.fetch(f"DESCRIBE FROM {numbered(source)}")]
+    columns = source.columns
+
+    def value_type(index: int | None) -> ValueType:
+        return "text" if index is None else _TYPES.get(types[index].partition("(")[0], "text")
+
+    def as_text(index: int | None) -> str:
+        text = f"CAST({'NULL' if index is None else f'c{index}'} AS TEXT)"
+        if value_type(index) in ("double precision", "numeric"):
+            return rf"regexp_replace({text}, '\.0+$|(\.[0-9]*[1-9])0+$', '\1')"
+        return text
+
+    weight = f"CAST({'NULL' if columns.weight is None else f'c{columns.weight}'} AS DOUBLE) AS weight"
+    given_id = "NULL" if columns.id is None else f"c{columns.id}"
+    kept = "".join(f", c{index} AS kept_{place}" for place, index in enumerate(columns.keep))
+    common = f"{as_text(columns.id)} AS id, {as_text(columns.label)} AS label, {weight}, {given_id} AS given_id{kept}"
+    if source.term_and_count:
+        term, count = source.term_and_count
+        each = f"CAST(c{term} AS TEXT)", "1" if count is None else f"c{count}"
+        if count is not None and not types[count].endswith(("INT", "INTEGER")):
+            fractions = runner.fetch(f"SELECT c{count} AS n FROM {numbered(source)} WHERE c{count} % 1 <> 0 LIMIT 1")
+            for row in fractions:
+                raise SourceError(f"a term's count must be a whole number, not {row['n']}")
+        packed = (
+            f"SELECT {common}, list_sort(list(row({each[0]}, CAST({each[1]} AS INTEGER)))) AS pairs "
+            f"FROM {numbered(source)} GROUP BY ALL ORDER BY given_id"
+        )
+        unpacked = "list_transform(pairs, lambda p: p[1]) AS terms, list_transform(pairs, lambda p: p[2]) AS counts"
+        query = f"SELECT * EXCLUDE (pairs), CAST(NULL AS TEXT) AS text, {unpacked} FROM ({packed})"
+    elif columns.terms is not None:
+        listed = f"CAST(c{columns.terms} AS TEXT[])"
+        content = f"CAST(NULL AS TEXT) AS text, {listed} AS terms, list_transform({listed}, lambda t: 1) AS counts"
+        query = f"SELECT {common}, {content} FROM {numbered(source)}"
+    else:
+        query = f"SELECT {common}, {joined_text(columns.text)} AS text, {_NO_TERMS} FROM {numbered(source)}"
+    runner.stages["source"] = runner.stage(
+        "source", f"SELECT row_number() OVER () AS position, *, {_SIZE} FROM ({query})"
+    )
+    return Staged(not columns.text, value_type(columns.id), value_type(columns.label))

@@ -1,0 +1,62 @@
+"""The schema's revision: reading it, and running the Alembic revisions that lead to this release's."""
+
+import io
+import threading
+from importlib.resources import files
+from typing import Any
+
+from nbsql.errors import DatabaseError, ModelError
+
+HEAD = "0001"
+"""The newest revision. Naming it here spares every read the import of Alembic; a test holds it right."""
+
+VERSION_TABLE = "_version"
+
+_ALEMBIC = threading.Lock()
+
+
+class NotInstalledError(ModelError):
+    def __init__(self, database: str, schema: str) -> None:
+        super().__init__(f'there are no models in {database} (schema "{schema}"): train one first')
+
+
+def is_known(revision: str) -> bool:
+    return revision.isdecimal() and len(revision) == len(HEAD) and "0001" <= revision <= HEAD
+
+
+def refuse_newer(revision: str | None, database: str) -> None:
+    if revision is not None and not is_known(revision):
+        raise DatabaseError(
+            f"{database} was written by a newer nbsql (revision {revision}; this one knows up to {HEAD}): "
+            "upgrade the nbsql package"
+        )
+
+
+def require_head(revision: str | None, database: str, schema: str) -> None:
+    if revision is None:
+        raise NotInstalledError(database, schema)
+    refuse_newer(revision, database)
+    if revision != HEAD:
+        raise DatabaseError(f"{database} is at revision {revision}, and this nbsql needs {HEAD}: run nbsql upgrade")
+
+
+def revisions_sql(dialect_name: str, schema: str, start: str | None, **options: Any) -> str:
+    """The revisions after `start` as a script, which an engine runs in its own transaction or prints."""
+    from alembic import command
+    from alembic.config import Config
+
+    script = io.StringIO()
+    config = Config()
+    config.set_main_option("script_location", str(files("nbsql.migrations")).replace("%", "%%"))
+    config.attributes["options"] = {
+        "dialect_name": dialect_name,
+        "output_buffer": script,
+        "transactional_ddl": False,
+        "version_table": VERSION_TABLE,
+        "version_table_schema": schema,
+        **options,
+    }
+    # Alembic keeps the running migration in module globals.
+    with _ALEMBIC:
+        command.upgrade(config, f"{start}:head" if start else "head", sql=True)
+    return script.getvalue()

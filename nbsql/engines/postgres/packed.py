@@ -1,0 +1,80 @@
+"""The stored side-by-side weights, which pay on PostgreSQL only when they are stored.
+
+Scoring reads them only while the model's `unpacked_changes` is 0, and else joins the live counts.
+"""
+
+import sqlalchemy as sa
+
+from nbsql.sql import estimates, vocabulary, weights
+from nbsql.sql.elements import BOOLEAN, DOUBLE, INTEGER, TEXT, Expr, Record, Relation, Select, pick
+from nbsql.sql.routine import Routine, among
+from nbsql.sql.side_by_side import Layout
+from nbsql.sql.tables import Table, rows_of
+
+WIDTH = 32
+_WEIGHTS = [f"w{slot}" for slot in range(WIDTH)]
+_REPACK_AFTER = 100
+"""Where a write changes every weight, they are packed again once one document in this many has changed."""
+
+PACKED = Table(
+    "_packed_weights",
+    ("model_id", "term", "first_label"),
+    {"model_id": INTEGER, "term": TEXT, "first_label": INTEGER, "leads": BOOLEAN, "term_weight": DOUBLE}
+    | dict.fromkeys(_WEIGHTS, DOUBLE),
+)
+
+
+def layout(one_block: bool) -> Layout:
+    return Layout(WIDTH, one_block, fence=lambda query: query.offset(0))
+
+
+def _rows(model: Record, counted: weights.Counted) -> Select:
+    return layout(one_block=False).pack(counted).add_columns(*pick(model, "model_id"))
+
+
+def _is_local(model: Record) -> Expr:
+    """Whether a weight depends on its own count alone, so that a write changes only those of its terms."""
+    return sa.and_(model.event_model == "multinomial", ~estimates.pools_labels(model), ~vocabulary.selects_terms(model))
+
+
+def patch(routine: Routine, model: Record, changed: Relation, tally: Record) -> None:
+    """`model` is as it was before the write."""
+    with routine.when(sa.and_(_is_local(model), model.unpacked_changes == 0, tally.arriving < model.documents)):
+
+        def touched(term: Expr) -> Expr:
+            return sa.and_(among(term, changed, "term"), term.in_(sa.select(changed.c.term)))
+
+        fresh = routine.stage("repacked", _rows(model, weights.one_model(model).only(touched)))
+        with routine.when(tally.leaving > 0):
+            routine.delete(
+                PACKED,
+                model.model_id,
+                lambda stored: sa.and_(
+                    touched(stored.c.term),
+                    ~sa.exists()
+                    .where(fresh.c.term == stored.c.term, fresh.c.first_label == stored.c.first_label)
+                    .correlate(stored),
+                ),
+            )
+        routine.merge(
+            PACKED,
+            sa.select(fresh),
+            among=lambda stored: sa.and_(stored.c.model_id == model.model_id, among(stored.c.term, changed, "term")),
+        )
+        routine.update(model.model_id, unpacked_changes=0)
+
+
+def repack_if_due(routine: Routine, model: Record) -> None:
+    due = sa.or_(_is_local(model), model.unpacked_changes * _REPACK_AFTER >= model.documents)
+    with routine.when(sa.and_(model.unpacked_changes > 0, due)):
+        fresh = routine.stage("repacked", _rows(model, weights.one_model(model)))
+        routine.delete(PACKED, model.model_id)
+        routine.insert(PACKED, sa.select(fresh))
+        routine.update(model.model_id, unpacked_changes=0)
+
+
+def derived(model: Record) -> tuple[str, Relation, Relation, str, str]:
+    in_use = model.unpacked_changes == 0
+    stored = sa.select(rows_of(PACKED, model.model_id)).where(in_use).subquery("in_use")
+    expected = sa.select(_rows(model, weights.one_model(model)).subquery("live")).where(in_use).subquery("expected")
+    return "weights", stored, expected, "term first_label", " ".join(["term_weight", *_WEIGHTS])

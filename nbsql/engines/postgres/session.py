@@ -1,0 +1,300 @@
+"""The verbs within one PostgreSQL transaction. Each is a call of the functions that analysts use."""
+
+from __future__ import annotations
+
+import io
+import json
+from collections.abc import Iterator, Mapping
+from functools import cache
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+
+import psycopg
+import sqlalchemy as sa
+from psycopg.rows import dict_row
+
+from nbsql.engines.base import (
+    InDatabase,
+    Row,
+    Scoring,
+    Session,
+    Source,
+    id_mode,
+    joined_text,
+    numbered,
+    quoted,
+    split_name,
+)
+from nbsql.errors import SourceError
+from nbsql.sources.rows import Rows
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from nbsql.sql.routine import Definition
+
+FEW_ROWS, FEW_BYTES = 100, 100_000
+"""Up to here a write goes through indexes and kept plans, and costs the same whatever the model's size."""
+
+JSON_ROWS = (
+    "json_to_recordset($1) AS rows (position bigint, id text, label text, weight float8, text text, terms text[], "
+    "counts integer[], digest bigint)"
+)
+_SOURCE_COLUMNS = ("position", "id", "label", "weight", "text", "terms", "counts", "digest")
+_FETCHED_ROWS = 50_000
+_FUNCTION_NAMES = {"telling_terms": "terms"}
+
+
+@cache
+def content_digest() -> str:
+    from nbsql.engines.postgres.dialect import DIALECT
+    from nbsql.sql.terms import SOURCE_DIGEST
+
+    return DIALECT.compile(SOURCE_DIGEST)
+
+
+def _as_json(batch: pa.RecordBatch) -> str:
+    wanted = [name for name in batch.schema.names if name in _SOURCE_COLUMNS]
+    rows = json.dumps(batch.select(wanted).to_pylist(), ensure_ascii=False, allow_nan=True)
+    if batch["weight"].null_count < len(batch):
+        for special in ("NaN", "Infinity", "-Infinity"):
+            rows = rows.replace(f'"weight": {special},', f'"weight": "{special}",')
+    return rows
+
+
+def _results(scoring: Scoring) -> str:
+    ranks = "" if scoring.top is None else "rank integer, "
+    return f"label text, probability float8, known_terms bigint, {ranks}log_score float8"
+
+
+class PostgresSession(Session):
+    def __init__(self, connection: sa.Connection, schema: str) -> None:
+        self._native: psycopg.Connection[Any] = connection.connection.driver_connection  # type: ignore[assignment]
+        self._schema = quoted(schema)
+        self._stages: list[str] = []
+
+    def _cursor(self) -> psycopg.RawCursor[Row]:
+        return psycopg.RawCursor(self._native, row_factory=dict_row)
+
+    def fetch(self, sql: str, *parameters: object) -> list[Row]:
+        with self._cursor() as cursor:
+            cursor.execute(sql, parameters or None, prepare=False)
+            return cursor.fetchall() if cursor.description is not None else []
+
+    def _call(self, function: str, *first: object, **named: object) -> list[Row]:
+        marker = "p_" if function.startswith("_") else ""
+        places = [f"${place}" for place in range(1, len(first) + len(named) + 1)]
+        places[len(first) :] = [f'"{marker}{name}" => {p}' for name, p in zip(named, places[len(first) :], strict=True)]
+        return self.fetch(f"SELECT * FROM {self._schema}.{function}({', '.join(places)})", *first, *named.values())
+
+    def run(self, definition: Definition, /, **arguments: Any) -> list[Row]:
+        return self._call(_FUNCTION_NAMES.get(definition.__name__, definition.__name__), **arguments)
+
+    def view(self, name: str, model: str | None = None) -> list[Row]:
+        only, parameters = ("", ()) if model is None else ("WHERE model = $1", (model,))
+        return self.fetch(f'SELECT * FROM {self._schema}.{name} {only} ORDER BY model COLLATE "C", 2', *parameters)
+
+    def describe(self, query: str) -> list[tuple[str, str]]:
+        [described] = self._call("_describe", query)
+        return list(zip(described["names"], described["types"], strict=True))
+
+    def find_table(self, name: str) -> str | None:
+        spellings = dict.fromkeys([quoted(name), *(".".join(map(quoted, split_name(n))) for n in (name, name.lower()))])
+        [found] = self.fetch(
+            "SELECT (SELECT format('%I.%I', nspname, relname) "
+            "FROM unnest($1::text[]) WITH ORDINALITY AS given (name, place) "
+            "JOIN pg_class ON pg_class.oid = to_regclass(name) JOIN pg_namespace ON pg_namespace.oid = relnamespace "
+            "ORDER BY place LIMIT 1) AS name",
+            list(spellings),
+        )
+        return found["name"]  # type: ignore[no-any-return]
+
+    def table_names(self) -> list[str]:
+        listed = self.fetch(
+            "SELECT relname FROM pg_class WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND pg_table_is_visible(oid) "
+            "AND relnamespace <> 'pg_catalog'::regnamespace ORDER BY 1"
+        )
+        return [row["relname"] for row in listed]
+
+    def primary_key(self, table: str) -> list[str]:
+        keys = self.fetch(
+            "SELECT attname FROM pg_index JOIN pg_attribute ON attrelid = indrelid AND attnum = ANY (indkey) "
+            "WHERE indrelid = $1::regclass AND indisprimary",
+            table,
+        )
+        return [key["attname"] for key in keys]
+
+    def lock_table(self, table: str) -> None:
+        self.fetch("SELECT pg_advisory_xact_lock(hashtext('nbsql into'), hashtext($1))", table)
+
+    def _with_roles(self, source: InDatabase, id: str | None = None) -> tuple[str, list[str]]:
+        """The query with its columns named for their roles, as `_source` finds them."""
+        columns = source.columns
+        chosen = {"id": columns.id, "label": columns.label, "weight": columns.weight, "terms": columns.terms}
+        if source.term_and_count:
+            chosen["term"], chosen["count"] = source.term_and_count
+        chosen |= {f"kept_{place}": index for place, index in enumerate(columns.keep)}
+        named = {role: f"c{index}" for role, index in chosen.items() if index is not None}
+        named |= {"text": joined_text(columns.text)} if columns.text else {}
+        named |= {"id": id} if id and "id" not in named else {}
+        listed = ", ".join(f"{value} AS {quoted(role)}" for role, value in named.items())
+        return f"SELECT {listed} FROM {numbered(source)}", [
+            r for r in ("id", "label", "text", "terms", "term") if r in named
+        ]
+
+    def _copy(self, batches: Iterator[pa.RecordBatch]) -> None:
+        import pyarrow.csv
+
+        self._call("_new_source")
+        self._stages.append("pg_temp.nbsql_source")
+        for batch in batches:
+            names = [name for name in batch.schema.names if name in _SOURCE_COLUMNS]
+            statement = f"COPY pg_temp.nbsql_source ({', '.join(names)}) FROM STDIN"
+            with self._cursor() as cursor:
+                if "terms" in names:
+                    with cursor.copy(statement) as copy:
+                        for row in zip(*(batch[name].to_pylist() for name in names), strict=True):
+                            copy.write_row(row)
+                    continue
+                buffer = io.BytesIO()
+                pyarrow.csv.write_csv(batch.select(names), buffer, pyarrow.csv.WriteOptions(include_header=False))
+                with cursor.copy(f"{statement} (FORMAT csv, ENCODING 'UTF8')") as copy:
+                    copy.write(buffer.getbuffer())
+
+    def write(self, source: Source, tune: str | None, /, **arguments: Any) -> tuple[Row, list[Row]]:
+        written: dict[str, Any] = {"ids": id_mode(source)}
+        if isinstance(source, Rows):
+            first = [batch for _, batch in zip(range(2), source.batches, strict=False)]
+            written |= {"id_type": source.id_type, "label_type": source.label_type}
+            has_terms, arguments["position_name"] = source.has_terms, source.position_name
+            few = len(first) == 1 and len(first[0]) <= FEW_ROWS and first[0].nbytes <= FEW_BYTES
+            if few and tune is None and arguments["verb"] != "sync":
+                return self._call("_write_few", _as_json(first[0]), has_terms=has_terms, **written, **arguments)[0], []
+            self._copy(chain(first, source.batches))
+        else:
+            [staged] = self._call("_stage", *self._with_roles(source))
+            self._stages.append("pg_temp.nbsql_source")
+            written |= {"id_type": staged["id_type"], "label_type": staged["label_type"]}
+            has_terms = not source.columns.text
+        [report] = self._call("_write_staged", has_terms=has_terms, **written, **arguments)
+        if tune is None:
+            return report, []
+        fixed = {
+            name: value for name, value in arguments.items() if name not in ("verb", "allow_shrink", "position_name")
+        }
+        return report, self._call("_tune", metric=tune, **({} if has_terms else written), **fixed)
+
+    def drop_stages(self) -> None:
+        if self._stages:
+            self.fetch(f"DROP TABLE {', '.join(self._stages)}")
+            self._stages.clear()
+
+    def predict_text(self, model: str, text: str | None, scoring: Scoring) -> list[Row]:
+        return self._call("_predict_text", model, text, scoring.top, scoring.min_probability)
+
+    def _score(self, carried: Mapping[str, tuple[str, str]], results: str) -> str:
+        """`carried` has each column's expression and type. The parameters are those of `_score`, less `carried`."""
+        expressions = "".join(f"{expression}, " for expression, _ in carried.values()).replace("'", "''")
+        columns = "".join(f"{name} {kind}, " for name, (_, kind) in carried.items())
+        return (
+            f"{self._schema}._score($1, $2, $3, '{expressions}', $4, $5, $6, $7) "
+            f"AS scored (model_version bigint, {columns}{results})"
+        )
+
+    def _canonical(self, source: InDatabase) -> tuple[str, dict[str, tuple[str, str]]]:
+        """The query as `_score` reads it, and the id and kept columns to carry."""
+        [found] = self._call("_source", *self._with_roles(source, id="row_number() OVER ()"))
+        types = dict(self.describe(found["sql"]))
+        names = {"id": "given_id"} | {name: name for name in types if name.startswith("kept_")}
+        return found["sql"], {name: (f"given.{column}", types[column]) for name, column in names.items()}
+
+    def predict(self, model: str, source: Source, scoring: Scoring) -> Iterator[pa.Table]:
+        import pyarrow as pa
+
+        results = scoring.columns
+        options = ("best" if scoring.top is None else "top", scoring.top, scoring.min_probability)
+        order = "" if scoring.top is None else ", rank"
+        if isinstance(source, InDatabase):
+            query, carried = self._canonical(source)
+            names = ["0 AS position", "id", *results, *list(carried)[1:]]
+            sql = f"SELECT {', '.join(names)} FROM {self._score(carried, _results(scoring))}"
+            sql += f" ORDER BY id{order}" if source.table else ""
+            yield from self._streamed(sql, (model, query, *options, None, None))
+            return
+        scored = self._score({"place": ("given.place", "bigint")}, _results(scoring))
+        sql = f"SELECT place, {', '.join(results)} FROM {scored} ORDER BY place{order}"
+        query = f"SELECT position AS place, id, label, text, terms, counts FROM {JSON_ROWS}"
+        for batch in source.batches:
+            given = pa.Table.from_batches([batch])
+            numbered_batch = batch.set_column(0, "position", pa.array(range(len(batch)), pa.int64()))
+            parameters = (model, query, *options, _as_json(numbered_batch), len(batch))
+            for table in self._streamed(sql, parameters):
+                rows = given.take(table["place"])
+                kept = [name for name in rows.column_names if name.startswith("kept_")]
+                yield pa.table(
+                    {n: rows[n] for n in ("position", "id")}
+                    | {n: table[n] for n in results}
+                    | {n: rows[n] for n in kept}
+                )
+
+    def _streamed(self, sql: str, parameters: tuple[object, ...]) -> Iterator[pa.Table]:
+        from nbsql.engines.postgres.arrow import arrow_table
+
+        with psycopg.RawServerCursor(self._native, "nbsql_predictions") as cursor:
+            cursor.execute(sql, parameters)
+            while True:
+                rows = cursor.fetchmany(_FETCHED_ROWS)
+                yield arrow_table(rows, cursor.description or [])
+                if len(rows) < _FETCHED_ROWS:
+                    return
+
+    def tally(self, model: str, source: Source) -> list[Row]:
+        sql = (
+            f"SELECT * FROM {self._schema}._score($1, $2, 'tally', rows => $3, row_count => $4) AS counted "
+            "(actual text, predicted text, step integer, documents bigint, probability float8, loss float8)"
+        )
+        labelled = "SELECT * FROM ({}) AS source WHERE trim(label) <> ''".format
+        if isinstance(source, InDatabase):
+            return self.fetch(
+                sql, model, labelled(self._call("_source", *self._with_roles(source))[0]["sql"]), None, None
+            )
+        query = labelled(f'SELECT label COLLATE "C", text, terms, counts FROM {JSON_ROWS}')
+        return [row for batch in source.batches for row in self.fetch(sql, model, query, _as_json(batch), len(batch))]
+
+    def scorable(self, source: Source) -> str:
+        if isinstance(source, InDatabase):
+            query, _ = self._canonical(source)
+            return f"(SELECT *, {content_digest()} AS digest FROM ({query}) AS source)"
+        if source.kept:
+            raise SourceError("on PostgreSQL, columns of a file cannot be kept in a table: load the file first")
+        self._copy(source.batches)
+        return (
+            f"(SELECT CAST(id AS {source.id_type}) AS given_id, id, label, text, terms, counts, "
+            f"{content_digest()} AS digest FROM pg_temp.nbsql_source)"
+        )
+
+    def score(self, model: str, scorable: str, scoring: Scoring, subset: bool) -> str:
+        query = f"SELECT * FROM {scorable} AS due"
+        types = dict(self.describe(query))
+        names = {"id": "given_id", "text_digest": "digest"} | {name: name for name in types if name.startswith("kept_")}
+        carried = {name: (f"given.{column}", types[column]) for name, column in names.items()}
+        self.fetch(
+            f"CREATE TEMP TABLE nbsql_scored AS SELECT * FROM {self._score(carried, _results(scoring))}",
+            *(model, query, "best" if scoring.top is None else "top", scoring.top, scoring.min_probability, None, None),
+        )
+        self._stages.append("pg_temp.nbsql_scored")
+        return "pg_temp.nbsql_scored"
+
+    def scoring_sql(self, model: Row, source: Source, scoring: Scoring) -> str:
+        from nbsql.engines.plain_sql import plain_sql
+        from nbsql.engines.postgres.dialect import DIALECT
+
+        return plain_sql(DIALECT, lambda name: f"{self._schema}.{name}".rstrip("."), model, source, scoring)
+
+    def follow(self, model: str, table: str, columns: Mapping[str, Any], **arguments: Any) -> Row:
+        named = {"name": model, "source": table, **columns, **arguments}
+        places = ", ".join(f"{name} => ${place}" for place, name in enumerate(named, start=1))
+        return self.fetch(f"SELECT * FROM {self._schema}._follow({places})", *named.values())[0]
+
+    def unfollow(self, model: str) -> None:
+        self._call("unfollow", model)

@@ -1,0 +1,94 @@
+-- Small functions that the generated ones call.
+
+-- Under the C collation lower() folds only ASCII, so name one that knows Unicode. Which exist depends on the build.
+DO $$
+DECLARE
+    chosen text;
+BEGIN
+    SELECT name INTO chosen
+    FROM unnest(ARRAY['pg_c_utf8', 'und-x-icu', 'C.utf8', 'C.UTF-8', 'en_US.utf8', 'en_US.UTF-8'])
+        WITH ORDINALITY AS wanted (name, place)
+    WHERE to_regcollation(format('pg_catalog.%I', name)) IS NOT NULL
+    ORDER BY place LIMIT 1;
+    IF chosen IS NULL THEN
+        RAISE USING ERRCODE = 'NB004',
+            MESSAGE = 'nbsql needs a collation that knows Unicode: pg_c_utf8, und-x-icu, C.utf8 or en_US.utf8';
+    END IF;
+    EXECUTE format(
+        'CREATE OR REPLACE FUNCTION @schema@._lower(text) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE AS %L',
+        format('SELECT lower($1 COLLATE pg_catalog.%I)', chosen));
+END
+$$;
+
+-- Testing for the normal form costs far less than making it.
+CREATE OR REPLACE FUNCTION @schema@._nfc(text) RETURNS text
+LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
+BEGIN
+    RETURN CASE WHEN $1 IS NFC NORMALIZED THEN $1 ELSE normalize($1, NFC) END;
+END
+$$;
+
+-- The words of a text that is not plain ASCII.
+CREATE OR REPLACE FUNCTION @schema@._unicode_words(text) RETURNS text[]
+LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $function$
+DECLARE
+    the_text text COLLATE "C" := $1;
+BEGIN
+    RETURN @unicode_words@;
+END
+$function$;
+
+-- An id or a label as it is stored. It uses no cast of the value's own type, which could be anyone's code.
+CREATE OR REPLACE FUNCTION @schema@._as_text(anyelement) RETURNS text
+LANGUAGE sql STABLE PARALLEL SAFE AS $$
+    SELECT CASE
+        WHEN num_nulls($1) = 1 THEN NULL
+        WHEN pg_typeof($1) = 'boolean'::regtype THEN (concat($1) = 't')::text
+        WHEN pg_typeof($1) = 'numeric'::regtype THEN trim_scale(concat($1)::numeric)::text
+        WHEN pg_typeof($1) = 'character'::regtype THEN rtrim(concat($1))
+        ELSE concat($1)
+    END
+$$;
+
+CREATE OR REPLACE FUNCTION @schema@._new_model_id() RETURNS integer
+LANGUAGE sql AS $$ SELECT nextval('@schema@._model_ids') $$;
+
+-- Writers of one model take turns, until they commit. Readers never wait.
+CREATE OR REPLACE FUNCTION @schema@._lock(name text) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    locked @schema@._models;
+BEGIN
+    PERFORM pg_advisory_xact_lock(hashtext('@schema@'), hashtext(name COLLATE "C"));
+    -- Above READ COMMITTED, this raises a serialisation error if the snapshot has missed a write.
+    SELECT * INTO locked FROM @schema@._models WHERE model = name COLLATE "default" FOR UPDATE;
+    IF locked.follows IS NOT NULL THEN
+        PERFORM @schema@._apply_at_commit(locked.model_id);
+    END IF;
+END
+$$;
+
+-- After a large write, give the planner statistics and summarise the new block ranges without waiting for autovacuum.
+-- Only the owner of a table may, hence SECURITY DEFINER. It gives way if autovacuum or another writer is at it.
+CREATE OR REPLACE FUNCTION @schema@._take_stock(VARIADIC tables text[]) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp
+SET default_statistics_target = 5
+AS $$
+DECLARE
+    name text;
+BEGIN
+    FOREACH name IN ARRAY tables LOOP
+        BEGIN
+            EXECUTE format('LOCK TABLE @schema@.%I IN SHARE UPDATE EXCLUSIVE MODE NOWAIT', name);
+            EXECUTE format('ANALYZE @schema@.%I', name);
+            IF name = '_occurrences' THEN
+                PERFORM brin_summarize_new_values('@schema@._occurrences_by_document');
+            END IF;
+        EXCEPTION WHEN lock_not_available THEN
+            NULL;
+        END;
+    END LOOP;
+END
+$$;
+REVOKE ALL ON FUNCTION @schema@._take_stock FROM PUBLIC;

@@ -1,0 +1,155 @@
+-- Staging a source, and the public functions that write.
+
+-- The table that a large source is copied into. Compressing its texts would cost more than it saves.
+CREATE OR REPLACE FUNCTION @schema@._new_source() RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    CREATE TEMP TABLE nbsql_source (
+        position bigint, digest bigint, weight float8,
+        id text COLLATE "C", label text COLLATE "C", text text COLLATE "C", terms text[], counts integer[]
+    ) ON COMMIT DROP;
+    ALTER TABLE pg_temp.nbsql_source ALTER text SET STORAGE EXTERNAL, ALTER terms SET STORAGE EXTERNAL;
+END
+$$;
+
+-- Runs the caller's query, once, into the staged source.
+CREATE OR REPLACE FUNCTION @schema@._stage(
+    query text, roles text[], OUT has_ids boolean, OUT id_type text, OUT label_type text
+)
+LANGUAGE plpgsql SET jit = off AS $$
+DECLARE
+    source record := @schema@._source(query, roles);
+BEGIN
+    PERFORM @schema@._new_source();
+    EXECUTE 'INSERT INTO pg_temp.nbsql_source SELECT row_number() OVER (), ' || $digest$@digest@$digest$
+        || ', weight, id, label, text, terms, counts FROM (' || source.sql || ' OFFSET 0) AS source';
+    SELECT source.has_ids, source.id_type, source.label_type INTO has_ids, id_type, label_type;
+END
+$$;
+
+-- Applies the staged source, by the function that suits its size.
+CREATE OR REPLACE FUNCTION @schema@._write_staged(@write_parameters@)
+RETURNS TABLE (@report@)
+LANGUAGE plpgsql AS $$
+DECLARE
+    few boolean;
+BEGIN
+    SELECT count(*) <= @few_rows@ AND coalesce(sum(size), 0) <= @few_bytes@ INTO few
+    FROM (SELECT coalesce(octet_length(text), pg_column_size(terms)) AS size FROM pg_temp.nbsql_source LIMIT @few_rows@ + 1) AS first_rows;
+    IF few AND p_verb <> 'sync' THEN
+        RETURN QUERY SELECT * FROM @schema@._write_few(
+            (SELECT json_agg(source) FROM pg_temp.nbsql_source AS source), @write_arguments@);
+    ELSE
+        RETURN QUERY SELECT * FROM @schema@._write(@write_arguments@);
+        PERFORM @schema@._take_stock('_documents', '_counts', '_packed_weights', '_labels', '_models');
+    END IF;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION @schema@._write_query(
+    model text, query text, roles text[], verb text, allow_shrink boolean, metric text, @settings@
+)
+RETURNS TABLE (@report@)
+LANGUAGE plpgsql AS $$
+DECLARE
+    source record := @schema@._stage(query, roles);
+    ids text := CASE WHEN source.has_ids THEN 'named' ELSE 'none' END;
+BEGIN
+    RETURN QUERY SELECT * FROM @schema@._write_staged(
+        model, verb, ids, source.id_type, source.label_type, 'row', 'term' = ANY (roles), allow_shrink, @setting_values@);
+    IF metric IS NOT NULL THEN
+        PERFORM @schema@._tune(
+            model, metric, CASE WHEN 'text' = ANY (roles) THEN ids END, source.id_type, source.label_type, @setting_values@);
+    END IF;
+    DROP TABLE pg_temp.nbsql_source;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION @schema@.train(
+    model text, query text, @settings@, tune boolean DEFAULT false, metric text DEFAULT 'accuracy'
+)
+RETURNS TABLE (@report@)
+LANGUAGE sql AS $$
+    SELECT * FROM @schema@._write_query(
+        model, query, '{id,label,text}', 'train', false, CASE WHEN tune THEN metric END, @setting_values@)
+$$;
+COMMENT ON FUNCTION @schema@.train IS
+    'Create a model or add to it, from a query of (id, label, text). An id that is trained again is replaced.';
+
+CREATE OR REPLACE FUNCTION @schema@.train_terms(model text, query text, @settings@)
+RETURNS TABLE (@report@)
+LANGUAGE sql AS $$
+    SELECT * FROM @schema@._write_query(model, query, '{id,label,term}', 'train', false, NULL, @setting_values@)
+$$;
+COMMENT ON FUNCTION @schema@.train_terms IS 'Train from your own terms: a query of (id, label, term, count).';
+
+CREATE OR REPLACE FUNCTION @schema@.sync(model text, query text, allow_shrink boolean DEFAULT false, @settings@)
+RETURNS TABLE (@report@)
+LANGUAGE sql AS $$
+    SELECT * FROM @schema@._write_query(model, query, '{id,label,text}', 'sync', allow_shrink, NULL, @setting_values@)
+$$;
+COMMENT ON FUNCTION @schema@.sync IS
+    'Make a model equal to a query of (id, label, text): add, replace and remove, tokenising only what changed.';
+
+CREATE OR REPLACE FUNCTION @schema@.train_document(
+    model text, id text, label text, text text, weight double precision DEFAULT 1
+)
+RETURNS TABLE (@report@)
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN QUERY SELECT * FROM @schema@._write_few(
+        json_build_array(json_build_object('position', 1, 'id', id, 'label', label, 'text', text, 'weight', weight)),
+        model, 'train', 'named');
+END
+$$;
+COMMENT ON FUNCTION @schema@.train_document IS 'Add one document to a model, or replace the one with this id.';
+
+CREATE OR REPLACE FUNCTION @schema@.forget(model text, VARIADIC ids text[])
+RETURNS TABLE (@report@)
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF coalesce(cardinality(ids), 0) <= @few_rows@ THEN
+        RETURN QUERY SELECT * FROM @schema@._write_few(
+            (SELECT json_agg(given) FROM unnest(ids) WITH ORDINALITY AS given (id, position)), model, 'forget', 'named');
+    ELSE
+        PERFORM @schema@._new_source();
+        INSERT INTO pg_temp.nbsql_source (id, position) SELECT * FROM unnest(ids) WITH ORDINALITY;
+        RETURN QUERY SELECT * FROM @schema@._write_staged(model, 'forget', 'named');
+        DROP TABLE pg_temp.nbsql_source;
+    END IF;
+END
+$$;
+COMMENT ON FUNCTION @schema@.forget IS 'Remove documents by id, leaving the model as if it had never seen them.';
+
+CREATE OR REPLACE FUNCTION @schema@.forget_query(model text, query text)
+RETURNS TABLE (@report@)
+LANGUAGE plpgsql AS $$
+DECLARE
+    trimmed text := regexp_replace(query, '[;\s]+$', '');
+    names text[] := (@schema@._describe(trimmed)).names;
+    ids text[];
+BEGIN
+    IF cardinality(names) > 1 AND 'id' <> ALL (names) THEN
+        RAISE USING ERRCODE = 'NB003', MESSAGE =
+            'the query must give one column, or one named id; it gives: ' || array_to_string(names, ', ');
+    END IF;
+    EXECUTE format(
+        E'SELECT array_agg(@schema@._as_text(given.%I)) FROM (\n%s\n) AS given',
+        CASE WHEN cardinality(names) = 1 THEN names[1] ELSE 'id' END, trimmed) INTO ids;
+    RETURN QUERY SELECT * FROM @schema@.forget(model, VARIADIC ids);
+END
+$$;
+COMMENT ON FUNCTION @schema@.forget_query IS 'Forget the documents whose ids a query gives.';
+
+CREATE OR REPLACE FUNCTION @schema@.check(model text, repair boolean DEFAULT false)
+RETURNS TABLE (part text, mismatches bigint)
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN QUERY SELECT * FROM @schema@._verify(model);
+    IF repair THEN
+        PERFORM @schema@._repair(model);
+    END IF;
+END
+$$;
+COMMENT ON FUNCTION @schema@.check IS
+    'How many rows of each part disagree with the occurrences. With repair, they are then rebuilt.';
