@@ -1,0 +1,123 @@
+"""Connecting to a database, and what concerns all of its models."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Self
+
+import sqlalchemy as sa
+
+from nbsql import predicting
+from nbsql.engines.base import Engine
+from nbsql.engines.installing import NotInstalledError
+from nbsql.errors import DatabaseError, SettingError
+from nbsql.model import Model
+from nbsql.results import Records
+
+DEFAULT_DATABASE = "models.duckdb"
+DEFAULT_SCHEMA = "nbsql"
+
+Connectable = str | os.PathLike[str] | sa.URL | sa.Engine | sa.Connection
+
+
+class Database:
+    """One schema of one database, which holds any number of models."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self.name = engine.name
+        self.schema = engine.schema
+
+    def __repr__(self) -> str:
+        return f"<nbsql database {self.name}, schema {self.schema!r}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def model(self, name: str) -> Model:
+        return Model(self._engine, name)
+
+    def models(self) -> Records:
+        """The rows of the view `models`."""
+        try:
+            with self._engine.session("read") as session:
+                rows = session.view("models")
+        except NotInstalledError:
+            rows = []
+        return Records(rows[0] if rows else ["model", "documents", "labels", "vocabulary_size"], rows)
+
+    def drop(self, name: str) -> None:
+        self.model(name).drop()
+
+    def tokenize(self, text: str) -> dict[str, int]:
+        """A text's terms under the default settings, with their counts."""
+        from nbsql.sql import explaining
+
+        with self._engine.session("read") as session:
+            return {
+                row["term"]: row["count"] for row in session.run(explaining.tokenize, text=predicting.storable(text))
+            }
+
+    def upgrade(self) -> tuple[str | None, str]:
+        """Install the schema, or bring it to this release. Gives the revisions before and after."""
+        return self._engine.upgrade()
+
+    def close(self) -> None:
+        """Let go of the connections that nbsql opened. A caller's Engine or Connection stays open."""
+        self._engine.close()
+
+
+def connect(database: Connectable | None = None, *, schema: str | None = None) -> Database:
+    """A DuckDB file's path, a URL, or a SQLAlchemy Engine or Connection.
+
+    Nothing is opened or created until a verb needs it. On a Connection, every verb runs in its transaction, which
+    nbsql never commits.
+    """
+    schema = schema_name(schema)
+    target = database if isinstance(database, sa.Engine | sa.Connection) else _url(database)
+    kind = target.get_backend_name() if isinstance(target, sa.URL) else target.dialect.name
+    if kind == "duckdb":
+        from nbsql.engines.duckdb.engine import DuckEngine
+
+        return Database(DuckEngine(target, schema))
+    if kind in ("postgresql", "postgres"):
+        from nbsql.engines.postgres.engine import PostgresEngine
+
+        return Database(PostgresEngine(target, schema))
+    raise DatabaseError(f"nbsql runs on DuckDB, PostgreSQL and Trino, not on {kind}")
+
+
+def install_script(*, start: str | None = None, schema: str | None = None) -> str:
+    """The whole PostgreSQL install, or the upgrade from the revision `start`, as one script. It needs no connection."""
+    from nbsql.engines.postgres.script import script
+
+    return script(schema_name(schema), start)
+
+
+def schema_name(schema: str | None) -> str:
+    schema = schema or os.environ.get("NBSQL_SCHEMA") or DEFAULT_SCHEMA
+    if not re.fullmatch(r"[A-Za-z0-9_ -]{1,63}", schema):
+        raise SettingError(
+            f"a schema's name may have up to 63 letters, digits, spaces, _ and -, which {schema!r} has not"
+        )
+    return schema
+
+
+def _url(database: str | os.PathLike[str] | sa.URL | None) -> sa.URL:
+    if isinstance(database, sa.URL):
+        return database
+    text = os.fspath(database or os.environ.get("NBSQL_DB") or DEFAULT_DATABASE)
+    if not re.search(r"://|^postgres(ql)?:|(^|\s)(host|dbname|password)=", text):
+        return sa.URL.create("duckdb", database=text)
+    # No message repeats the text, which may hold a password.
+    try:
+        url = sa.make_url(text)
+    except (sa.exc.ArgumentError, ValueError):
+        raise DatabaseError("the database is not a URL such as postgresql://user:password@host:5432/name") from None
+    if url.get_backend_name() != "duckdb" and "@" in f"{url.host}{url.database}":
+        raise DatabaseError("the database's URL has a stray @: in a password, write @ as %40 and / as %2F")
+    return url

@@ -1,0 +1,359 @@
+"""The verbs of one model."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Unpack
+
+import sqlalchemy as sa
+
+from nbsql import predicting, source_options
+from nbsql.engines.base import Access, Engine, Row, Scoring, Session, Source, id_mode
+from nbsql.errors import SettingError, SourceError
+from nbsql.into import Into, predict_into
+from nbsql.results import Evaluation, Explanation, Record, Records, ScoringReport, WriteReport
+from nbsql.settings import Settings, as_arguments
+from nbsql.source_options import SourceOptions
+from nbsql.sources import Rows
+from nbsql.sources.columns import Column
+from nbsql.sql import calibration, configuring, evaluation, explaining, held_out, lifecycle, opening, tuning
+from nbsql.sql.routine import Definition
+from nbsql.value_types import parsed
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+class TrainOptions(SourceOptions, Settings, total=False):
+    pass
+
+
+_LABEL_COLUMNS = ("label", "predicted", "suggested", "runner_up")
+
+
+class Model:
+    """A name in a database. The model itself is created by its first training."""
+
+    def __init__(self, engine: Engine, name: str) -> None:
+        if not isinstance(name, str) or predicting.storable(name) != name:
+            raise SettingError(f"a model's name must be plain text, not {name!r}")
+        self._engine = engine
+        self.name = name
+
+    def __repr__(self) -> str:
+        return f"<nbsql model {self.name!r} in {self._engine.name}>"
+
+    def train(
+        self,
+        source: Any = None,
+        labels: Iterable[Any] | None = None,
+        *,
+        tune: bool = False,
+        metric: str | None = None,
+        **options: Unpack[TrainOptions],
+    ) -> WriteReport:
+        """Create the model or add to it. A document whose id was trained before is replaced.
+
+        With `tune`, the settings that are not given are then searched, by `metric`, and the model is calibrated.
+        """
+        if metric is not None and not tune:
+            raise SettingError("metric goes with tune")
+        return self._write("train", source, labels, dict(options), (metric or "accuracy") if tune else None)
+
+    def sync(
+        self,
+        source: Any = None,
+        labels: Iterable[Any] | None = None,
+        *,
+        allow_shrink: bool = False,
+        **options: Unpack[TrainOptions],
+    ) -> WriteReport:
+        """Make the model equal to the source. One that would lose more than half of it needs `allow_shrink`."""
+        return self._write("sync", source, labels, dict(options), allow_shrink=allow_shrink)
+
+    def forget(self, *ids: Any, query: str | None = None) -> WriteReport:
+        """Remove documents, given as ids, one iterable of ids, or a query of them."""
+        if len(ids) == 1 and isinstance(ids[0], Iterable) and not isinstance(ids[0], str):
+            ids = tuple(ids[0])
+        if query is not None and ids:
+            raise SettingError("give either ids or a query")
+        with self._engine.session("write") as session:
+            source = source_options.of_ids(session, ids, query)
+            report, _ = session.write(source, None, model=self.name, verb="forget")
+        return WriteReport(self._engine.name, self.name, **report)
+
+    def follow(
+        self, name: str | None = None, /, *, allow_shrink: bool = False, **options: Unpack[TrainOptions]
+    ) -> WriteReport:
+        """Sync with a table, and stay equal to it as it changes. PostgreSQL only."""
+        given, settings = source_options.split(dict(options))
+        self._engine.require_triggers()
+        with self._engine.session("create") as session:
+            found, columns = source_options.followed_columns(session, ({} if name is None else {"table": name}) | given)
+            report = session.follow(self.name, found, columns, allow_shrink=allow_shrink, **as_arguments(settings))
+        return WriteReport(self._engine.name, self.name, **report)
+
+    def unfollow(self) -> None:
+        self._engine.require_triggers()
+        with self._engine.session("write") as session:
+            session.unfollow(self.name)
+
+    def configure(self, **settings: Unpack[Settings]) -> Record:
+        """Change settings with no retraining, which clears the calibration. Gives the model's `info`."""
+        if arguments := as_arguments(settings):
+            self._run("write", configuring.configure, **arguments)
+        return self.info()
+
+    def info(self) -> Record:
+        """The model's row of the view `models`: its settings and sizes."""
+        with self._engine.session("read") as session:
+            self._stored(session, for_scoring=False)
+            return Record(session.view("models", self.name)[0])
+
+    def priors(self) -> Records:
+        """Each label in code-point order, with its number of documents and its prior."""
+        with self._engine.session("read") as session:
+            return _typed(self._stored(session), ("label", "documents", "prior"), session.view("priors", self.name))
+
+    def classify(self, text: str | Iterable[str | None] | None, *, min_probability: float | None = None) -> Any:
+        """The label of a text, or a list of labels for several."""
+        if text is None or isinstance(text, str):
+            return self._predict_text(text, Scoring(None, min_probability))[0].label
+        predictions = self.predict(list(text), min_probability=min_probability)
+        return predictions.column("label")
+
+    def predict(
+        self,
+        source: Any = None,
+        *,
+        top: int | None = None,
+        min_probability: float | None = None,
+        keep: Column | Sequence[Column] = (),
+        output: str | os.PathLike[str] | Callable[[pa.Table], object] | None = None,
+        into: str | None = None,
+        replace: bool = False,
+        incremental: bool = False,
+        rescore: bool = False,
+        **options: Unpack[SourceOptions],
+    ) -> Any:
+        """Labels with their probabilities.
+
+        One text gives a `Record`, or with `top` a `Records`. A frame gives the same kind of frame, and any other
+        source a `Records`. With `into` (a table) or `output` (a file, or a function of Arrow tables), the
+        predictions go there, and a `ScoringReport` comes back.
+        """
+        scoring, given = Scoring(top, min_probability), _only_source_options(dict(options))
+        if into is None and (replace or incremental or rescore):
+            raise SettingError("replace, incremental and rescore go with into")
+        if into is not None and output is not None:
+            raise SettingError("choose either into or output")
+        if not (given or keep or into or output) and (source is None or predicting.is_one_text(source)):
+            predictions = self._predict_text(source, scoring)
+            return predictions[0] if top is None else predictions
+        destination = None if into is None else Into(into, replace, incremental, rescore)
+        with predicting.writer(output) as write:
+            open_source = source_options.opener(source, given, labelled=False, keep=keep)
+            with self._engine.session("read" if into is None else "write") as session:
+                stored, opened = self._stored(session), open_source(session)
+                if incremental and id_mode(opened) == "none":
+                    raise SourceError("scoring incrementally needs an id column")
+                predicting.check_kept(opened, scoring)
+                opened = source_options.numbered_if_no_ids(opened)
+                if destination is not None:
+                    counts = predict_into(session, self._engine.schema, stored, opened, scoring, destination)
+                    return ScoringReport(
+                        self._engine.name, self.name, destination.table, **counts, notes=_notes(opened)
+                    )
+                tables = predicting.tables(session, stored, opened, scoring)
+                if write is None:
+                    return predicting.collected(tables, source)
+                scored = predicting.written(tables, write)
+        return ScoringReport(
+            self._engine.name, self.name, "" if callable(output) else str(output), scored, 0, _notes(opened)
+        )
+
+    def stream(
+        self,
+        texts: Iterable[str | None],
+        *,
+        top: int | None = None,
+        min_probability: float | None = None,
+        batch_size: int = 1000,
+    ) -> Iterator[Record]:
+        """Predictions for texts as they come, numbered from 1. Each batch sees the model as it then is."""
+        remaining, before = iter(texts), 0
+        while batch := list(islice(remaining, batch_size)):
+            ids = range(before + 1, before + len(batch) + 1)
+            yield from self.predict(batch, ids=ids, top=top, min_probability=min_probability)
+            before += len(batch)
+
+    def selectable(
+        self, text: sa.ColumnElement[str], *, top: int = 1, min_probability: float | None = None
+    ) -> sa.FromClause:
+        """The predictions for a text column, to be joined to its table with ``.join(predictions, true())``."""
+        function = getattr(getattr(sa.func, self._engine.schema), "predict")  # noqa: B009
+        arguments = self._engine.predict_arguments(Scoring(top, min_probability))
+        columns: dict[str, Any] = {
+            "label": sa.Text(),
+            "probability": sa.Double(),
+            "known_terms": sa.BigInteger(),
+            "rank": sa.Integer(),
+            "log_score": sa.Double(),
+        }
+        call = function(sa.literal(self.name, literal_execute=True), text, *arguments)
+        return call.table_valued(*(sa.column(*pair) for pair in columns.items())).lateral()  # type: ignore[no-any-return]
+
+    def sql(
+        self, *, top: int | None = None, min_probability: float | None = None, **options: Unpack[SourceOptions]
+    ) -> str:
+        """One plain query that scores a table or a query, as `predict` does, by a join to the model's counts."""
+        open_source = source_options.opener(None, _only_source_options(dict(options)), labelled=False)
+        with self._engine.session("read") as session:
+            return session.scoring_sql(self._stored(session), open_source(session), Scoring(top, min_probability))
+
+    def explain(self, text: str) -> Explanation:
+        """Each term's share of the log odds of the text's label against the runner-up."""
+        rows = self._records("read", explaining.explain, text=predicting.storable(text))
+        return Explanation(text or "", rows[0].label, rows[0].runner_up, rows)
+
+    def tokenize(self, text: str) -> dict[str, int]:
+        """The terms that this model makes of a text, with their counts."""
+        return {
+            row["term"]: row["count"] for row in self._run("read", explaining.tokenize, text=predicting.storable(text))
+        }
+
+    def terms(self, top: int = 10) -> Records:
+        """Each label's most telling terms."""
+        return self._records("read", explaining.telling_terms, top=top)
+
+    def evaluate(
+        self, source: Any = None, labels: Iterable[Any] | None = None, **options: Unpack[SourceOptions]
+    ) -> Evaluation:
+        """Metrics on a labelled source or, with none, on each training document scored without itself."""
+        given = _only_source_options(dict(options))
+        has_source = source is not None or given.keys() - {"progress"} or labels is not None
+        open_source = source_options.opener(source, given, labelled=True, labels=labels) if has_source else None
+        with self._engine.session("read") as session:
+            stored, opened = self._stored(session), open_source(session) if open_source else None
+            tally = (
+                session.tally(self.name, opened) if opened else session.run(evaluation._held_out_tally, model=self.name)
+            )
+            rows = session.run(
+                evaluation._metrics, **{name: [row[name] for row in tally] or None for name in evaluation.TALLY}
+            )
+        parts: dict[str, Any] = {
+            part: _typed(stored, columns.split(), (row for row in rows if row["part"] == part))
+            for part, columns in evaluation.PARTS.items()
+        }
+        return Evaluation(tally[0].get("method", "source"), **parts.pop("summary")[0], **parts, notes=_notes(opened))
+
+    def held_out(self) -> Records:
+        """What the model would say of each training document, had it not been trained on it."""
+        return self._records("read", held_out.held_out)
+
+    def audit(self, top: int = 50) -> Records:
+        """The training documents most likely to be mislabelled, with the suggested label."""
+        return self._records("read", held_out.audit, top=top)
+
+    def tune(self, metric: str = "accuracy") -> Records:
+        """Search the settings by leave-one-out, apply the best and calibrate. Gives the leaderboard."""
+        rows = self._run("write", tuning.tune, metric=metric)
+        return Records(rows[0], rows)
+
+    def calibrate(self) -> Record:
+        """Fit the probabilities to held-out outcomes under the present settings."""
+        return Record(self._run("write", calibration.calibrate)[0])
+
+    def copy(self, target: str, *, replace: bool = False) -> Model:
+        """Freeze the model under another name. With `replace`, it takes the place of a live one atomically."""
+        copied = Model(self._engine, target)
+        self._run("write", lifecycle.copy, target=target, replace=replace)
+        return copied
+
+    def export(self, path: str | os.PathLike[str]) -> int:
+        """Write the whole model to a Parquet file. Gives the number of documents."""
+        from nbsql import transfer
+
+        with self._engine.session("read") as session:
+            return transfer.export_model(session, self.name, Path(path))
+
+    def import_(self, path: str | os.PathLike[str], *, replace: bool = False) -> WriteReport:
+        """Create the model from a file that `export` wrote, on any engine."""
+        from nbsql import transfer
+
+        stored, rows = transfer.read_model(Path(path))
+        with self._engine.session("create") as session:
+            return WriteReport(
+                self._engine.name, self.name, **transfer.import_model(session, self.name, stored, rows, replace)
+            )
+
+    def check(self, *, repair: bool = False) -> Records:
+        """How many rows of each derived part disagree with the occurrences. With `repair`, they are then rebuilt."""
+        with self._engine.session("write" if repair else "read") as session:
+            found = session.run(lifecycle._verify, model=self.name)
+            if repair:
+                session.run(lifecycle._repair, model=self.name)
+        return Records(("part", "mismatches"), sorted(found, key=lambda row: row["part"]))
+
+    def drop(self) -> None:
+        """Remove the model with all that it was trained on."""
+        self._run("write", lifecycle.drop)
+
+    def _write(
+        self, verb: str, source: Any, labels: Any, options: dict[str, Any], tune: str | None = None, **arguments: Any
+    ) -> WriteReport:
+        given, settings = source_options.split(options)
+        arguments |= as_arguments(settings)
+        open_source = source_options.opener(source, given, labelled=True, labels=labels)
+        with self._engine.session("create") as session:
+            opened = open_source(session)
+            report, board = session.write(opened, tune, model=self.name, verb=verb, **arguments)
+        leaderboard = Records(board[0], board) if board else None
+        return WriteReport(self._engine.name, self.name, **report, notes=_notes(opened), leaderboard=leaderboard)
+
+    def _stored(self, session: Session, for_scoring: bool = True) -> Row:
+        return session.run(opening._open, model=self.name, for_scoring=for_scoring)[0]
+
+    def _run(self, access: Access, definition: Definition, **arguments: Any) -> list[Row]:
+        with self._engine.session(access) as session:
+            return session.run(definition, model=self.name, **arguments)
+
+    def _records(self, access: Access, definition: Definition, **arguments: Any) -> Records:
+        with self._engine.session(access) as session:
+            rows = session.run(definition, model=self.name, **arguments)
+            return _typed(self._stored(session), _COLUMNS[definition].split(), rows)
+
+    def _predict_text(self, text: str | None, scoring: Scoring) -> Records:
+        with self._engine.session("read", one_statement=True) as session:
+            rows = session.predict_text(self.name, predicting.storable(text), scoring)
+        return _typed(rows[0], scoring.columns, rows)
+
+
+_COLUMNS: dict[Definition, str] = {
+    explaining.explain: "term count contribution label runner_up",
+    explaining.telling_terms: "label rank term documents score",
+    held_out.held_out: "id label predicted probability label_probability",
+    held_out.audit: "id label suggested probability suspicion",
+}
+
+
+def _typed(model: Row, columns: Sequence[str], rows: Iterable[Row]) -> Records:
+    """With ids and labels in the types that they went in as."""
+    types = {
+        name: model["id_type" if name == "id" else "label_type"] for name in columns if name in ("id", *_LABEL_COLUMNS)
+    }
+    return Records(columns, (row | {name: parsed(row[name], kind) for name, kind in types.items()} for row in rows))
+
+
+def _notes(source: Source | None) -> list[str]:
+    return source.notes if isinstance(source, Rows) else []
+
+
+def _only_source_options(options: dict[str, Any]) -> dict[str, Any]:
+    given, others = source_options.split(options)
+    for name in others:
+        raise SettingError(f"{name!r} is not an option here")
+    return given

@@ -1,0 +1,137 @@
+"""What the verbs give back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, overload
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+class Record(dict[str, Any]):
+    """One row. Its columns are keys and attributes alike: ``row["label"]`` is ``row.label``."""
+
+    __slots__ = ()
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+
+class Records(Sequence[Record]):
+    """Rows with named columns."""
+
+    def __init__(self, columns: Iterable[str], rows: Iterable[Mapping[str, Any]] | pa.Table) -> None:
+        self.columns = list(columns)
+        self._given: Any = rows if hasattr(rows, "schema") else list(rows)
+
+    @cached_property
+    def _rows(self) -> list[Record]:
+        if isinstance(self._given, list):
+            return [Record({name: row[name] for name in self.columns}) for row in self._given]
+        return [
+            Record(zip(self.columns, row, strict=True)) for row in zip(*map(self.column, self.columns), strict=True)
+        ]
+
+    def column(self, name: str) -> list[Any]:
+        return [row[name] for row in self._given] if isinstance(self._given, list) else self._given[name].to_pylist()
+
+    def __len__(self) -> int:
+        return len(self._given)
+
+    def __iter__(self) -> Iterator[Record]:
+        return iter(self._rows)
+
+    @overload
+    def __getitem__(self, index: int) -> Record: ...
+    @overload
+    def __getitem__(self, index: slice) -> Records: ...
+    def __getitem__(self, index: int | slice) -> Record | Records:
+        return Records(self.columns, self._rows[index]) if isinstance(index, slice) else self._rows[index]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and self._rows == list(other)
+
+    def to_arrow(self) -> pa.Table:
+        import pyarrow as pa
+
+        return (
+            pa.table({name: self.column(name) for name in self.columns})
+            if isinstance(self._given, list)
+            else self._given
+        )
+
+    def to_pandas(self) -> Any:
+        return self.to_arrow().to_pandas()
+
+    def to_polars(self) -> Any:
+        import polars
+
+        return polars.from_arrow(self.to_arrow())
+
+
+class Explanation(Records):
+    """Rows of term, count and contribution, which sum to the log odds of `label` against `runner_up`."""
+
+    def __init__(self, text: str, label: object, runner_up: object, rows: Iterable[Mapping[str, Any]]) -> None:
+        super().__init__(("term", "count", "contribution"), rows)
+        self.text, self.label, self.runner_up = text, label, runner_up
+
+    @property
+    def log_odds(self) -> float:
+        return float(sum(self.column("contribution")))
+
+
+@dataclass(frozen=True)
+class WriteReport:
+    """How many documents a write added, replaced, left unchanged, removed and skipped, and how many there now are."""
+
+    database: str
+    model: str
+    added: int
+    replaced: int
+    unchanged: int
+    removed: int
+    skipped: int
+    not_found: int
+    """Ids that `forget` was given and the model did not have."""
+    documents: int
+    notes: list[str] = field(default_factory=list)
+    """What the user should know of how the source was read."""
+    leaderboard: Records | None = None
+
+
+@dataclass(frozen=True)
+class ScoringReport:
+    """How many documents were scored into a table or a file, and how many an incremental run left as they were."""
+
+    database: str
+    model: str
+    destination: str
+    scored: int
+    unchanged: int = 0
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    method: str
+    """``source``, ``leave-one-out`` or ``10-fold``."""
+    documents: int
+    accuracy: float
+    macro_f1: float
+    log_loss: float
+    calibration_error: float
+    labels: Records
+    confusion: Records
+    coverage: Records
+    reliability: Records
+    notes: list[str] = field(default_factory=list)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: list(value) if isinstance(value, Records) else value for name, value in vars(self).items()}

@@ -1,0 +1,138 @@
+"""From what a caller says of a source to the `Source` that an engine reads."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Literal, TypedDict
+
+from nbsql.engines.base import InDatabase, Session, Source
+from nbsql.errors import SettingError, SourceError
+from nbsql.sources import Rows, read_rows
+from nbsql.sources.columns import Column, choose_columns, folded, listed
+
+
+class SourceOptions(TypedDict, total=False):
+    """Where the documents are, and which columns hold what. A column is a name, or a position from 1."""
+
+    table: str | None
+    query: str | None
+    id: Column | Literal[False] | None
+    """False leaves out an id column that would be found unaided."""
+    text: Column | Sequence[Column] | None
+    label: Column | None
+    weight: Column | None
+    terms: Column | bool | None
+    """A column of lists of your own terms; or True, for documents that are lists of terms or term-to-count mappings."""
+    term: Column | None
+    count: Column | None
+    """With `term`, for a table or a query that has a row for each document and term."""
+    ids: Iterable[Any] | None
+    weights: Iterable[float] | None
+    encoding: str | None
+    delimiter: str | None
+    header: bool
+    sheet: str | int | None
+    input_format: str | None
+    progress: Callable[[int], object] | None
+    """Called with the number of rows read so far."""
+
+
+_FOR_COLUMNS = ("id", "text", "label", "weight", "terms")
+_IN_DATABASE = ("table", "query", "term", "count")
+
+Opener = Callable[[Session], Source]
+
+
+def split(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The source's options that are given, and the rest."""
+    ours = {k: v for k, v in options.items() if k in SourceOptions.__annotations__}
+    given = {k: v for k, v in ours.items() if v is not None and not (k == "header" and v)}
+    return given, {k: v for k, v in options.items() if k not in ours}
+
+
+def opener(source: Any, options: dict[str, Any], *, labelled: bool, labels: Any = None, keep: Any = ()) -> Opener:
+    """A file is opened at once, so that a fault in it shows before the database is touched."""
+    if (source is not None) + ("table" in options) + ("query" in options) != 1:
+        raise SettingError("give one source: documents or a file, a table, or a query")
+    if source is not None:
+        for name in options.keys() & _IN_DATABASE:
+            raise SettingError(f"{name} is for a table or a query; here, give each document's terms with terms")
+        rows = read_rows(source, labelled=labelled, labels=labels, keep=keep, **options)
+        return lambda session: rows
+    for name in (options.keys() - {*_FOR_COLUMNS, *_IN_DATABASE, "progress"}) | (
+        {"labels"} if labels is not None else set()
+    ):
+        raise SettingError(f"{name} does not apply to a table or a query")
+    return lambda session: in_database(session, options, labelled, keep)
+
+
+def table_named(session: Session, name: str) -> str:
+    if (found := session.find_table(name)) is None:
+        raise SourceError(
+            f'there is no table "{name}"; the tables are: {", ".join(session.table_names()[:30]) or "none"}'
+        )
+    return found
+
+
+def in_database(session: Session, options: dict[str, Any], labelled: bool, keep: Any = ()) -> InDatabase:
+    table = table_named(session, options["table"]) if "table" in options else None
+    query = f"SELECT * FROM {table}" if table else options["query"].rstrip().rstrip(";")
+    names = [name for name, _ in session.describe(query)]
+    wanted = {name: options[name] for name in _FOR_COLUMNS if name in options}
+    key = session.primary_key(table) if table and "id" not in wanted and "term" not in options else []
+    if len(key) == 1:
+        wanted["id"] = key[0]
+    if "term" not in options:
+        if "count" in options:
+            raise SettingError("count goes with term")
+        columns = choose_columns(names, labelled=labelled, keep=keep, **wanted)
+        return InDatabase(query, names, columns, columns.ids_named, table)
+    if listed(keep) or "terms" in wanted or "text" in wanted:
+        raise SettingError("term cannot go with text, terms or keep")
+    count = options.get("count", "count" if "count" in map(folded, names) else None)
+    columns = choose_columns(names, labelled=labelled, terms=options["term"], keep=listed(count), **wanted)
+    if columns.id is None or columns.terms is None:
+        raise SourceError(f"rows of terms need an id column to say whose they are; the columns are: {', '.join(names)}")
+    long_form = (columns.terms, columns.keep[0] if columns.keep else None)
+    return InDatabase(query, names, replace(columns, terms=None, keep=[]), columns.ids_named, table, long_form)
+
+
+def numbered_if_no_ids(source: Source) -> Source:
+    """Predictions of rows with no ids are numbered from 1."""
+    if isinstance(source, InDatabase) or source.has_ids:
+        return source
+    import pyarrow as pa
+
+    def numbered(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        before = 0
+        for batch in batches:
+            yield batch.set_column(1, "id", pa.array(range(before + 1, before + len(batch) + 1)).cast(pa.string()))
+            before += len(batch)
+
+    return Rows(numbered(source.batches), True, False, source.has_terms, "bigint", kept=source.kept, notes=source.notes)
+
+
+def of_ids(session: Session, ids: Sequence[Any], query: str | None) -> Source:
+    """Rows with ids and no labels, which is how a source says that documents are to go."""
+    if query is None:
+        return read_rows([None] * len(ids), labelled=False, ids=ids) if ids else Rows(iter(()), True, True)
+    query = query.rstrip().rstrip(";")
+    names = [name for name, _ in session.describe(query)]
+    column = choose_columns([*names, ""], labelled=False, id=1 if len(names) == 1 else "id", text=len(names) + 1)
+    return InDatabase(f"SELECT given.*, '' FROM (\n{query}\n) AS given", [*names, ""], column, ids_named=True)
+
+
+def followed_columns(session: Session, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    for name in options.keys() - {"table", "id", "text", "label", "weight", "progress"}:
+        raise SettingError(f"{name} does not apply to follow")
+    if "table" not in options:
+        raise SettingError("follow needs a table")
+    source = in_database(session, options, labelled=True)
+    columns, names = source.columns, source.names
+    if source.table is None or columns.id is None or columns.label is None:
+        raise SourceError(f"follow needs an id column to tell the rows apart; the columns are: {', '.join(names)}")
+    return source.table, {
+        "id": names[columns.id],
+        "label": names[columns.label],
+        "texts": [names[index] for index in columns.text],
+        "weight": None if columns.weight is None else names[columns.weight],
+    }

@@ -1,0 +1,86 @@
+"""A whole model as one Parquet file: a row for each document with its terms, and the settings as metadata."""
+
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from nbsql.engines.base import Row, Session
+from nbsql.errors import OutputError, SourceError
+from nbsql.settings import SETTINGS
+from nbsql.sources import Rows
+from nbsql.sql import lifecycle, opening
+
+FORMAT = 1
+
+_KEY = b"nbsql"
+_SCHEMA = pa.schema(
+    {
+        "id": pa.string(),
+        "label": pa.string(),
+        "weight": pa.float64(),
+        "digest": pa.int64(),
+        "terms": pa.list_(pa.string()),
+        "counts": pa.list_(pa.int32()),
+    }
+)
+_SETTINGS = [setting.name for setting in SETTINGS if setting.name not in lifecycle.RESTORED]
+_STORED = [*_SETTINGS, *lifecycle.RESTORED, "id_type", "label_type", "documents"]
+_ROWS_A_BATCH = 4096
+
+
+def export_model(session: Session, name: str, path: Path) -> int:
+    [model] = session.run(opening._open, model=name, for_scoring=True)
+    schema = _SCHEMA.with_metadata({_KEY: json.dumps({"format": FORMAT} | {key: model[key] for key in _STORED})})
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with pq.ParquetWriter(partial, schema, compression="zstd") as writer:
+            for keys in session.run(lifecycle._export_ranges, model=name):
+                writer.write_table(session.arrow(lifecycle._export, model=name, **keys).cast(schema))
+        partial.replace(path)
+    except OSError as error:
+        raise OutputError(f"cannot write {path}: {os.strerror(error.errno) if error.errno else error}") from error
+    finally:
+        partial.unlink(missing_ok=True)
+    return int(model["documents"])
+
+
+def read_model(path: Path) -> tuple[dict[str, Any], Rows]:
+    try:
+        file = pq.ParquetFile(path)
+        stored = json.loads((file.schema_arrow.metadata or {})[_KEY])
+    except FileNotFoundError as error:
+        raise SourceError(f"there is no file {path}") from error
+    except (OSError, KeyError, ValueError) as error:
+        raise SourceError(f"{path} is not a model that nbsql exported") from error
+    if stored.get("format") != FORMAT:
+        raise SourceError(f"{path} is in format {stored.get('format')}, from a newer nbsql: upgrade the nbsql package")
+    if (
+        not stored.keys() >= set(_STORED)
+        or file.schema_arrow.names != _SCHEMA.names
+        or file.metadata.num_rows != stored["documents"]
+    ):
+        raise SourceError(f"{path} was changed after it was exported")
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        before = 0
+        try:
+            with file:
+                for batch in file.iter_batches(_ROWS_A_BATCH):
+                    yield batch.add_column(0, "position", pa.array(range(before + 1, before + len(batch) + 1)))
+                    before += len(batch)
+        except (OSError, pa.ArrowException) as error:
+            raise SourceError(f"{path} is damaged: {error}") from error
+
+    return stored, Rows(batches(), True, True, True, stored["id_type"], stored["label_type"])
+
+
+def import_model(session: Session, name: str, stored: dict[str, Any], rows: Rows, replace: bool) -> Row:
+    session.run(lifecycle._vacate, model=name, replace=replace)
+    report, _ = session.write(rows, None, model=name, verb="import", **{key: stored[key] for key in _SETTINGS})
+    session.run(lifecycle._restore, model=name, **{key: stored[key] for key in lifecycle.RESTORED})
+    return report

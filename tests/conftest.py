@@ -1,0 +1,91 @@
+"""A test that takes `place`, `db`, `model` or `new_place` runs once on each engine."""
+
+import os
+from contextlib import ExitStack, contextmanager
+from functools import cache
+
+import pytest
+from hypothesis import HealthCheck, settings
+from support.places import Place, postgres_database
+from support.postgres import PostgresServer
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_generate_tests(metafunc):
+    if "engine" in metafunc.fixturenames:
+        only = metafunc.definition.get_closest_marker("engines")
+        metafunc.parametrize("engine", only.args if only else ["duckdb", "postgres"])
+
+
+@pytest.fixture(autouse=True)
+def _no_settings_from_the_environment(monkeypatch):
+    for name in ("NBSQL_DB", "NBSQL_SCHEMA"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(scope="session")
+def find_postgres():
+    """Starts the server only when a test first needs it."""
+    with ExitStack() as stack:
+        yield cache(lambda: os.environ.get("NBSQL_TEST_DB") or stack.enter_context(PostgresServer(fsync="off")).url)
+
+
+@pytest.fixture(scope="session")
+def open_place(find_postgres, tmp_path_factory):
+    @contextmanager
+    def open_place(engine):
+        with ExitStack() as stack:
+            if engine == "duckdb":
+                url = str(tmp_path_factory.mktemp("duckdb") / "models.duckdb")
+            else:
+                url = stack.enter_context(postgres_database(find_postgres()))
+            place = Place(engine, url)
+            stack.callback(place.db.close)
+            yield place
+
+    return open_place
+
+
+@pytest.fixture(scope="session")
+def installed_places(open_place):
+    """Installing takes longer than most tests, so they share one database for each engine."""
+    places = {}
+
+    def installed(engine):
+        if engine not in places:
+            places[engine] = stack.enter_context(open_place(engine))
+            places[engine].db.upgrade()
+        return places[engine]
+
+    with ExitStack() as stack:
+        yield installed
+
+
+@pytest.fixture
+def place(engine, installed_places):
+    """A database with nbsql installed, and no model or table."""
+    shared = installed_places(engine)
+    yield shared
+    shared.clear()
+    shared.db.close()
+
+
+@pytest.fixture
+def new_place(engine, open_place):
+    """A database of the test's own, with nothing installed. On DuckDB, the file does not exist yet."""
+    with open_place(engine) as fresh:
+        yield fresh
+
+
+@pytest.fixture
+def db(place):
+    return place.db
+
+
+@pytest.fixture
+def model(db):
+    return db.model("m")

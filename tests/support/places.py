@@ -1,0 +1,86 @@
+"""A database for a test, with plain SQL access that does not go through nbsql."""
+
+import uuid
+from contextlib import contextmanager
+
+import duckdb
+import psycopg
+import sqlalchemy as sa
+
+import nbsql
+
+
+class Place:
+    def __init__(self, engine, url):
+        self.engine = engine
+        self.url = url
+        self.db = nbsql.connect(url)
+
+    def sql(self, statement):
+        """Run it on a connection of its own, commit, and give the rows as tuples."""
+        if self.engine == "duckdb":
+            self.db.close()
+            with duckdb.connect(self.url) as connection:
+                return connection.execute(statement).fetchall()
+        with psycopg.connect(self.url, autocommit=True) as connection:
+            cursor = connection.execute(statement)
+            return cursor.fetchall() if cursor.description else []
+
+    def table(self, name, columns, rows):
+        """Create a table. `name` and `columns` are SQL."""
+        self.sql(f"CREATE TABLE {name} ({columns})")
+        if rows:
+            self.sql(f"INSERT INTO {name} VALUES " + ", ".join(f"({', '.join(map(literal, row))})" for row in rows))
+
+    def sqlalchemy_engine(self, **options):
+        self.db.close()
+        url = (
+            f"duckdb:///{self.url}"
+            if self.engine == "duckdb"
+            else self.url.replace("postgresql:", "postgresql+psycopg:")
+        )
+        return sa.create_engine(url, poolclass=sa.NullPool, **options)
+
+    def state(self, model):
+        """Everything that the views say of a model, for comparing two that should be equal."""
+        views = {
+            "documents": "document_id, label, length, weight",
+            "occurrences": "document_id, label, term, count",
+            "vocabulary": "term, occurrences, documents",
+            "priors": "label, documents, round(CAST(prior AS DECIMAL(38, 18)), 11)",
+            "theta_multinomial": "label, term, round(CAST(theta AS DECIMAL(38, 18)), 11)",
+            "theta_bernoulli": "label, term, round(CAST(theta AS DECIMAL(38, 18)), 11)",
+            "models": "documents, labels, vocabulary_size, occurrences",
+        }
+        return {
+            view: sorted(self.sql(f"SELECT {columns} FROM nbsql.{view} WHERE model = {literal(model)}"))
+            for view, columns in views.items()
+        }
+
+    def clear(self):
+        """Drop every model, and every table and view that a test made."""
+        for row in self.db.models():
+            self.db.drop(row["model"])
+        made = "SELECT table_type, table_name FROM information_schema.tables WHERE table_schema = current_schema()"
+        for kind, name in self.sql(made):
+            quoted = name.replace('"', '""')
+            self.sql(f'DROP {"VIEW" if kind == "VIEW" else "TABLE"} IF EXISTS "{quoted}" CASCADE')
+
+
+def literal(value):
+    if isinstance(value, str):
+        return "'" + value.replace("'", "''") + "'"
+    return "NULL" if value is None else str(value)
+
+
+@contextmanager
+def postgres_database(server_url, options="ENCODING 'UTF8' TEMPLATE template0"):
+    """A new database, so that nothing of the server's own is touched. Gives its URL."""
+    name = f"nbsql_test_{uuid.uuid4().hex[:12]}"
+    url = sa.make_url(server_url).set(drivername="postgresql")
+    with psycopg.connect(url.render_as_string(hide_password=False), autocommit=True) as admin:
+        admin.execute(f"CREATE DATABASE {name} {options}")
+        try:
+            yield url.set(database=name).render_as_string(hide_password=False)
+        finally:
+            admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
