@@ -11,7 +11,7 @@ from sqlalchemy.types import TypeEngine
 
 Expr = sa.ColumnElement[Any]
 Relation = NamedFromClause
-Query = SelectBase[Any]
+Query = SelectBase
 Select = sa.Select[*tuple[Any, ...]]
 SqlType = TypeEngine[Any]
 
