@@ -1,0 +1,71 @@
+"""Ask the database for everything that a report shows."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from nbsql.errors import DatabaseError
+from nbsql.model import Model
+from nbsql.results import Evaluation, Record, Records
+from nbsql.source_options import SourceOptions
+
+TERMS_A_LABEL = 8
+SUSPECTS = 50
+
+_INSUFFICIENT_PRIVILEGE = "42501"
+
+
+@dataclass(frozen=True)
+class Findings:
+    info: Record
+    source: str | None
+    """What the model was evaluated on, in words; None for its own training documents."""
+    evaluation: Evaluation | None
+    """None where there is no source, and too few documents to hold one out."""
+    priors: Records
+    terms: Records
+    suspects: Records | None
+    """None where no training document can be held out, or read by this role."""
+    notes: list[str]
+
+
+def gather(model: Model, source: Any, labels: Iterable[Any] | None, options: SourceOptions) -> Findings:
+    info, priors = model.info(), model.priors()
+    can_hold_out = info.documents > 1
+    described = _described(source, options)
+    evaluation = model.evaluate(source, labels, **options) if described else None
+    try:
+        if can_hold_out and not described:
+            evaluation = model.evaluate(source, labels, **options)
+        suspects = model.audit(SUSPECTS) if can_hold_out else None
+    except DatabaseError as error:
+        if not _is_denied(error):
+            raise
+        if not described:
+            raise DatabaseError(
+                f"this role may not read the training documents ({error}): give a labelled source to report on"
+            ) from error
+        suspects = None
+    terms = model.terms(TERMS_A_LABEL)
+    notes = list(evaluation.notes) if evaluation else []
+    if model.info().version != info.version:
+        notes.append("The model changed while this report was made, so its parts may disagree.")
+    return Findings(info, described, evaluation, priors, terms, suspects, notes)
+
+
+def _described(source: Any, options: SourceOptions) -> str | None:
+    """A page gets passed around, so it holds no folder and no query text."""
+    if isinstance(source, str | os.PathLike):
+        return "standard input" if source == "-" else Path(source).name or "a folder"
+    if options.get("table") is not None:
+        return f"the table {options['table']}"
+    if options.get("query") is not None:
+        return "a query"
+    return None if source is None else "the given source"
+
+
+def _is_denied(error: DatabaseError) -> bool:
+    cause = getattr(error.__cause__, "orig", error.__cause__)
+    return getattr(cause, "sqlstate", None) == _INSUFFICIENT_PRIVILEGE

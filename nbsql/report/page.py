@@ -1,0 +1,83 @@
+"""Findings as HTML. The template escapes every value, and the page's policy lets only its own two scripts run."""
+
+from base64 import b64encode
+from collections import defaultdict
+from dataclasses import asdict
+from datetime import UTC, datetime
+from hashlib import sha256
+from importlib.resources import files
+from typing import Any
+
+from nbsql.report.confusion import arrange
+from nbsql.report.findings import Findings
+from nbsql.results import Evaluation, Record
+from nbsql.settings import SETTINGS
+from nbsql.sources.values import spell
+
+_MISTAKES_LISTED = 10
+
+
+def render(findings: Findings) -> str:
+    import jinja2
+    from plotly.offline import get_plotlyjs
+
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {"text": _text, "number": "{:,}".format, "percent": _percent, "counted": _counted}
+    scripts = [get_plotlyjs(), _asset("charts.js") + _asset("tables.js")]
+    terms = defaultdict(list)
+    for row in findings.terms:
+        # A score of 0 or less marks a term that is no more common here than elsewhere.
+        if row.score > 0:
+            terms[row.label].append(row)
+    return environment.from_string(_asset("page.html")).render(
+        **vars(findings),
+        **(_figures(findings.evaluation) if findings.evaluation else {"charts": None}),
+        terms_of=terms,
+        settings=[(setting, _setting(findings.info[setting.name])) for setting in SETTINGS],
+        made=datetime.now(UTC),
+        style=_asset("page.css"),
+        scripts=scripts,
+        script_hashes=[b64encode(sha256(script.encode()).digest()).decode() for script in scripts],
+    )
+
+
+def _figures(evaluation: Evaluation) -> dict[str, Any]:
+    pairs = {(_text(row.label), _text(row.predicted)): row.documents for row in evaluation.confusion}
+    matrix = arrange([_text(row.label) for row in evaluation.labels], pairs)
+    mistakes: list[Record] = [row for row in evaluation.confusion if row.label != row.predicted]
+    return {
+        "matrix": matrix,
+        "mistakes": sorted(mistakes, key=lambda row: -row.documents)[:_MISTAKES_LISTED],
+        "sizes": {row.label: row.documents for row in evaluation.labels},
+        "charts": {
+            "confusion": asdict(matrix),
+            "reliability": list(evaluation.reliability),
+            "coverage": list(evaluation.coverage),
+        },
+    }
+
+
+def _asset(name: str) -> str:
+    return files("nbsql.report").joinpath(name).read_text(encoding="utf-8")
+
+
+def _text(value: object) -> str:
+    """An id or a label as the views spell it."""
+    return spell(value)[0]
+
+
+def _percent(share: float) -> str:
+    """Only a perfect result reads as 100%."""
+    return "100%" if share >= 1 else f"{min(share, 0.999):.1%}"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _setting(value: object) -> str:
+    if isinstance(value, list):
+        value = ", ".join(value)
+    return f"{value:g}" if isinstance(value, float) else "none" if value in ("", None) else str(value)
