@@ -99,7 +99,7 @@ def by_label(counts: Relation, *by: str) -> Select:
         recall=_ratio(correct, actual),
         f1=_ratio(2 * correct, actual + predicted),
     )
-    return sa.select(*grouping, *figures).group_by(*grouping)
+    return sa.select(*grouping, *figures).where(sides.c.label.is_not(None)).group_by(*grouping)
 
 
 def headline(counts: Relation, *by: str) -> Select:

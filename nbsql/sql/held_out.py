@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import sqlalchemy as sa
 
-from nbsql.errors import ModelError
 from nbsql.sql import counting, leave_one_out, opening, scoring, vocabulary, weights
 from nbsql.sql.elements import (
     DOUBLE,
@@ -21,7 +20,6 @@ from nbsql.sql.elements import (
     greatest,
     named,
     pick,
-    sentence,
 )
 from nbsql.sql.routine import Routine
 from nbsql.sql.tables import COUNTS, DOCUMENTS, LABELS, OCCURRENCES, SUMS, rows_of
@@ -120,19 +118,21 @@ def with_scores(routine: Routine, model: Record, documents: Relation, use: Calla
 
 
 def _held_out(routine: Routine) -> None:
-    """Each training document's outcome, by its key."""
+    """Each training document's outcome. One that leaves no model behind has no prediction."""
     model = opening.for_scoring(routine, routine.parameter("model", TEXT))
-    too_few = sentence('model "', model.model, '" has one document, so none can be held out: give a labelled source')
-    routine.refuse(ModelError, (model.documents < 2, too_few))
-    documents = rows_of(DOCUMENTS, model.model_id)
+    documents, labels = rows_of(DOCUMENTS, model.model_id), rows_of(LABELS, model.model_id)
 
     def give(scored: Relation) -> None:
         outcomes = scoring.outcomes(scored, model).subquery("outcomes")
         routine.give(
             sa.select(
-                documents.c.document_id.label("id"),
-                *pick(outcomes, "actual predicted probability actual_probability margin length"),
-            ).join_from(outcomes, documents, documents.c.document_key == outcomes.c.position)
+                *named(id=documents.c.document_id, actual=labels.c.label),
+                outcomes.c.predicted,
+                *(sa.func.coalesce(outcomes.c[name], 0).label(name) for name in ("probability", "actual_probability")),
+                *pick(outcomes, "margin length"),
+            )
+            .join_from(documents, labels, labels.c.label_id == documents.c.label_id)
+            .outerjoin(outcomes, outcomes.c.position == documents.c.document_key)
         )
 
     with_scores(routine, model, each_document(model), give)

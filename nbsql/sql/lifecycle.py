@@ -22,7 +22,7 @@ from nbsql.sql.elements import (
     sentence,
     total,
 )
-from nbsql.sql.routine import Routine
+from nbsql.sql.routine import Routine, outer
 from nbsql.sql.tables import CONTENTS, COUNTS, DOCUMENTS, LABELS, MODELS, OCCURRENCES, SUMS, rows_of
 
 
@@ -148,7 +148,7 @@ def _repair(routine: Routine) -> None:
     routine.delete(
         OCCURRENCES,
         model.model_id,
-        lambda found: ~sa.exists().where(documents.c.document_key == found.c.document_key).correlate(found),
+        lambda found: ~sa.exists().where(documents.c.document_key == outer(found.c.document_key)),
     )
     length = sa.func.coalesce(lengths.c.length, 0)
     routine.merge(

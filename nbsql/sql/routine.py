@@ -264,6 +264,11 @@ def variables(name: str, types: dict[str, SqlType]) -> Record:
     return Record({key: sa.literal_column(slot("variable", f"{name}.{key}"), kind) for key, kind in types.items()})
 
 
+def outer(column: Expr) -> Expr:
+    """A column of the table that a delete is about, for use inside a subquery of its condition."""
+    return sa.literal_column(f"stored.{column.name}", column.type)
+
+
 def among(column: Expr, stage: Relation, name: str) -> Expr:
     """Restates what a join to the stage implies, for an engine that can turn it into index look-ups."""
     assert isinstance(column, sa.ColumnClause)

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from nbsql.sql import estimates, vocabulary, weights
 from nbsql.sql.elements import BOOLEAN, DOUBLE, INTEGER, TEXT, Expr, Record, Relation, Select, pick
-from nbsql.sql.routine import Routine, among
+from nbsql.sql.routine import Routine, among, outer
 from nbsql.sql.side_by_side import Layout
 from nbsql.sql.tables import Table, rows_of
 
@@ -51,9 +51,7 @@ def patch(routine: Routine, model: Record, changed: Relation, tally: Record) -> 
                 model.model_id,
                 lambda stored: sa.and_(
                     touched(stored.c.term),
-                    ~sa.exists()
-                    .where(fresh.c.term == stored.c.term, fresh.c.first_label == stored.c.first_label)
-                    .correlate(stored),
+                    ~sa.exists().where(*(fresh.c[key] == outer(stored.c[key]) for key in ("term", "first_label"))),
                 ),
             )
         routine.merge(

@@ -1,0 +1,120 @@
+import hashlib
+
+import numpy as np
+import pytest
+from sklearn import metrics
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.feature_selection import mutual_info_classif
+from support.reference import VARIANTS, Reference, made_up_documents, train, words
+
+
+def documents_with_hard_cases(weighted):
+    """A label's last document, one whose label has terms only through it, and terms that occur once."""
+    extra = [("alone", "w1 only only", 1), ("thin", "w2 w3 rare", 1), ("thin", "", 1)]
+    return made_up_documents(14, weighted=weighted) + extra
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize(
+    "chosen",
+    [*VARIANTS, {"priors": {"alone": 0.1, "thin": 0.3, "label0": 0.2, "label1": 0.15, "label2": 0.25}}],
+    ids=str,
+)
+def test_leave_one_out_equals_a_refit(model, chosen, weighted):
+    documents = documents_with_hard_cases(weighted)
+    train(model, documents, **chosen)
+
+    rows = model.held_out()
+    assert len(rows) == len(documents)
+    for row in rows:
+        label, text, _ = documents[row.id]
+        expected = Reference(documents[: row.id] + documents[row.id + 1 :], **chosen).probabilities(text)
+        assert row.probability == pytest.approx(max(expected.values()), abs=1e-9)
+        assert expected[row.predicted] == pytest.approx(row.probability, abs=1e-9)
+        assert row.label_probability == pytest.approx(expected.get(label, 0), abs=1e-9)
+
+
+@pytest.mark.parametrize("chosen", [{}, {"event_model": "bernoulli"}, {"event_model": "complement"}], ids=str)
+def test_leave_one_out_equals_really_forgetting(model, chosen):
+    documents = documents_with_hard_cases(weighted=False)
+    train(model, documents, **chosen)
+
+    for row in model.held_out():
+        model.forget(row.id)
+        really = model.predict(documents[row.id][1])
+        train(model, [documents[row.id]], first_id=row.id)
+        assert (row.predicted, row.probability) == (really.label, pytest.approx(really.probability, abs=1e-9))
+    assert model.evaluate().method == "leave-one-out"
+
+
+@pytest.mark.parametrize(
+    "chosen", [{"min_df": 2, "weighting": "log"}, {"max_terms": 6, "event_model": "bernoulli"}], ids=str
+)
+def test_a_selected_vocabulary_is_chosen_again_for_each_fold(db, model, chosen):
+    documents = made_up_documents(40, weighted=True)
+    train(model, documents, **chosen)
+    folds = [int(hashlib.md5(text.encode()).hexdigest()[:15], 16) % 10 for _, text, _ in documents]
+    rows = {row.id: row for row in model.held_out()}
+
+    for fold in set(folds):
+        refit = db.model(f"without {fold}")
+        train(refit, [d for d, f in zip(documents, folds, strict=True) if f != fold], **chosen)
+        ids = [id for id, f in enumerate(folds) if f == fold]
+        for really in refit.predict([documents[id][1] for id in ids], ids=ids):
+            assert rows[really.id].predicted == really.label
+            assert rows[really.id].probability == pytest.approx(really.probability, abs=1e-9)
+    assert model.evaluate().method == "10-fold"
+
+
+@pytest.mark.parametrize("event_model", ["bernoulli", "multinomial"])
+def test_max_terms_keeps_the_terms_with_the_most_information(place, model, event_model):
+    labels, texts, _ = zip(*made_up_documents(200), strict=True)
+    model.train(texts, labels, event_model=event_model, max_terms=7)
+
+    if event_model == "multinomial":
+        labels, texts = zip(
+            *((label, word) for label, text in zip(labels, texts, strict=True) for word in words(text)), strict=True
+        )
+    vectorizer = CountVectorizer(analyzer=words, binary=True)
+    information = mutual_info_classif(vectorizer.fit_transform(texts), labels, discrete_features=True)
+    expected = vectorizer.get_feature_names_out()[np.argsort(-information)[:7]]
+    assert {term for (term,) in place.sql("SELECT term FROM nbsql.vocabulary")} == set(expected)
+    assert model.configure(max_terms=0).vocabulary_size == len(information)
+
+
+@pytest.mark.core
+def test_the_metrics_are_scikit_learns(model):
+    documents = made_up_documents(60, labels=4)
+    train(model, documents)
+    actual, texts, _ = map(np.array, zip(*made_up_documents(150, labels=4, seed=5), strict=True))
+    reference = Reference(documents)
+    probabilities = np.array([list(reference.probabilities(text).values()) for text in texts])
+    predicted, sureness = np.array(reference.labels)[probabilities.argmax(1)], probabilities.max(1)
+    right, bins = predicted == actual, np.minimum(sureness * 15 + 1e-9, 14).astype(int)
+
+    result = model.evaluate([*texts, "unlabelled"], [*actual, None])
+    assert (result.method, result.documents) == ("source", 150)
+    assert result.accuracy == pytest.approx(right.mean())
+    assert result.macro_f1 == pytest.approx(metrics.f1_score(actual, predicted, average="macro"))
+    assert result.log_loss == pytest.approx(metrics.log_loss(actual, probabilities))
+    assert result.calibration_error == pytest.approx(
+        sum(abs((right - sureness)[bins == b].sum()) for b in range(15)) / 150
+    )
+    expected = metrics.precision_recall_fscore_support(actual, predicted, zero_division=0)
+    for name, values in zip(("precision", "recall", "f1", "documents"), expected, strict=True):
+        assert result.labels.column(name) == pytest.approx(values)
+    matrix = metrics.confusion_matrix(actual, predicted)
+    assert result.confusion.column("documents") == matrix[matrix > 0].tolist()
+    for row in result.coverage:
+        answered = sureness >= row.min_probability - 1e-12
+        assert (row.coverage, row.accuracy) == pytest.approx((answered.mean(), right[answered].mean()))
+
+
+def test_audit_and_terms(model):
+    texts = [f"{topic} {topic}s common n{n}" for topic in ("cat", "dog") for n in range(10)]
+    labels = [1] * 10 + [2] * 10
+    labels[3] = 2
+    model.train(texts, labels, ids=range(20))
+
+    assert [(row.id, row.label, row.suggested) for row in model.audit()] == [(3, 2, 1)]
+    assert [(row.label, row.term) for row in model.terms(2)] == [(1, "cat"), (1, "cats"), (2, "dog"), (2, "dogs")]
