@@ -1,15 +1,11 @@
 """An object for each row: as JSON Lines, or in one array."""
 
-import json
-import math
-from typing import IO, Any
+from typing import IO
 
 import pyarrow as pa
 
 from nbsql.errors import OutputError
-from nbsql.outputs.cells import cell_text
-
-_ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=cell_text)
+from nbsql.outputs.json_values import as_json
 
 
 class JsonWriter:
@@ -20,7 +16,7 @@ class JsonWriter:
 
     def write(self, batch: pa.RecordBatch) -> None:
         require_distinct_names(batch, "JSON")
-        objects = [_encode(row) for row in batch.to_pylist()]
+        objects = [as_json(row) for row in batch.to_pylist()]
         if not objects:
             return
         if self._as_array:
@@ -42,19 +38,3 @@ def require_distinct_names(batch: pa.RecordBatch, file_format: str) -> None:
     for name in names:
         if names.count(name) > 1:
             raise OutputError(f"Two columns are named {name!r}, which {file_format} cannot hold.")
-
-
-def _encode(row: dict[str, Any]) -> str:
-    try:
-        return _ENCODER.encode(row)
-    except ValueError:
-        return _ENCODER.encode(_with_finite_numbers(row))
-
-
-def _with_finite_numbers(value: Any) -> Any:
-    """JSON has no NaN or infinity, so they are written as strings."""
-    if isinstance(value, dict):
-        return {key: _with_finite_numbers(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_with_finite_numbers(item) for item in value]
-    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,6 @@
+"""The command line. A command parses, calls one method and prints; importing this loads only click."""
+
+from nbsql.cli import asking, demo, judging, managing, writing
+from nbsql.cli.root import main, nbsql
+
+__all__ = ["asking", "demo", "judging", "main", "managing", "nbsql", "writing"]

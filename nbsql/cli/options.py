@@ -1,0 +1,152 @@
+"""The arguments and options that commands share."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from nbsql.cli.printing import Printer
+from nbsql.errors import SourceError
+from nbsql.settings import METRICS, SETTINGS, Setting
+
+if TYPE_CHECKING:
+    from nbsql.database import Database
+
+Function = Callable[..., None]
+Decorator = Callable[[Function], Function]
+
+
+def together(*decorators: Decorator) -> Decorator:
+    return lambda function: functools.reduce(lambda inner, decorate: decorate(inner), reversed(decorators), function)
+
+
+common = together(
+    click.option("--db", metavar="PATH|URL", help="A DuckDB file or a URL.  [default: NBSQL_DB, or models.duckdb]"),
+    click.option("--schema", metavar="NAME", help="Where nbsql keeps its models.  [default: NBSQL_SCHEMA, or nbsql]"),
+    click.option(
+        "--format",
+        type=click.Choice(["table", "csv", "json"]),
+        help="How to print results.  [default: table on a terminal, csv in a pipe]",
+    ),
+)
+
+
+def connected(db: str | None, schema: str | None) -> Database:
+    """Closed when the command ends."""
+    from nbsql.database import connect
+
+    return click.get_current_context().with_resource(connect(db, schema=schema))
+
+
+def on_database(function: Function) -> Function:
+    """Turns the common options into the arguments `database` and `printer`. It goes last, next to the function."""
+
+    @common
+    @functools.wraps(function)
+    def command(db: str | None, schema: str | None, format: Any, **others: Any) -> None:
+        function(database=connected(db, schema), printer=Printer(format), **others)
+
+    return command
+
+
+model = click.argument("name", metavar="MODEL")
+source = click.argument("source", required=False, type=click.Path(readable=False))
+
+
+def column(name: str, help: str, **more: Any) -> Decorator:
+    return click.option(f"--{name}", metavar="COLUMN", help=help, **more)
+
+
+def top(default: int | None, help: str) -> Decorator:
+    return click.option("--top", type=int, metavar="K", default=default, show_default=True, help=help)
+
+
+table = click.option("--table", metavar="NAME", help="Read this table or view of the database.")
+query = click.option("--query", metavar="SQL", help="Read the rows of this query.")
+id_and_text = together(
+    column("id", "The documents' ids: a name, or a position from 1.  [default: id, if there is one]"),
+    column("text", "The text. Repeat it to join several columns.  [default: text]", multiple=True),
+)
+label = column("label", "The label.  [default: label]")
+weight = column("weight", "How much each document counts.")
+encoding = click.option("--encoding", metavar="NAME", help="Such as utf-8 or cp1252.  [default: detected]")
+min_probability = click.option(
+    "--min-probability", type=float, metavar="P", help="Give no label where the probability is below this."
+)
+allow_shrink = click.option("--allow-shrink", is_flag=True, help="Go on even if over half of the model would go.")
+metric = click.option("--metric", type=click.Choice(METRICS), help="What tuning makes best.  [default: accuracy]")
+
+_no_ids = click.option("--no-ids", is_flag=True, help="Leave out an id column that would be found unaided.")
+_own_terms = together(
+    column("terms", "Lists of your own terms, in place of a text."),
+    column("term", "Your own terms, for a table or a query with a row for each document and term."),
+    column("count", "With --term, how often it occurs."),
+)
+_file = together(
+    encoding,
+    click.option("--delimiter", metavar="CHARACTER", help="What separates the fields, or tab.  [default: detected]"),
+    click.option("--no-header", is_flag=True, help="The first row is a document; give the columns by position."),
+    click.option("--sheet", metavar="NAME", help="The sheet of a workbook: a name, or a position from 1."),
+    click.option(
+        "--input-format", metavar="FORMAT", help="csv, tsv, tsv-unquoted, json, jsonl, parquet, xlsx or lines."
+    ),
+)
+in_database = together(table, query, id_and_text, _no_ids, _own_terms)
+unlabelled_source = together(source, in_database, _file)
+labelled_source = together(source, table, query, id_and_text, label, weight, _no_ids, _own_terms, _file)
+
+
+def _setting(setting: Setting) -> Decorator:
+    return click.option(
+        "--" + setting.name.replace("_", "-"),
+        type=click.Choice(setting.choices) if 0 < len(setting.choices) <= 4 else setting.type,
+        help=f"{setting.help}  [new model: {'none' if setting.default == '' else setting.default}]",
+    )
+
+
+settings = together(*map(_setting, SETTINGS))
+
+
+def given(options: dict[str, Any], *, needs_source: bool = False) -> dict[str, Any]:
+    """The options that the user gave, as the methods of a model take them."""
+    chosen = {
+        name: value for name, value in options.items() if value is not None and value is not False and value != ()
+    }
+    sources = len(chosen.keys() & {"source", "table", "query"})
+    if sources > 1 or (needs_source and not sources):
+        raise click.UsageError("Give one source: a file, - for stdin, --table or --query.")
+    if chosen.pop("no_ids", False):
+        if "id" in chosen:
+            raise click.UsageError("Give either --id or --no-ids.")
+        chosen["id"] = False
+    if chosen.pop("no_header", False):
+        chosen["header"] = False
+    if "source" in chosen:
+        chosen["source"] = _path(chosen["source"])
+    return chosen
+
+
+def types_input(options: dict[str, Any]) -> bool:
+    """A spinner would draw over what the user is typing."""
+    return options.get("source") == "-" and sys.stdin.isatty()
+
+
+def refuse_overwriting(output: str | None, *inputs: str | None) -> None:
+    for name in inputs:
+        if output and name and os.path.exists(output) and os.path.exists(name) and os.path.samefile(output, name):
+            raise click.UsageError(f"Writing {output} would overwrite what this command reads.")
+
+
+def _path(name: str) -> Path | str:
+    if not os.path.exists(os.path.expanduser(name)):
+        if "://" in name:
+            raise SourceError("SOURCE is a file or -, not a URL. To name the database, use --db.")
+        if not name:
+            raise SourceError("SOURCE is empty. Give a file, or - for stdin.")
+    return name if name == "-" else Path(name)

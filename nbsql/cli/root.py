@@ -1,0 +1,110 @@
+"""The `nbsql` command itself, and how every run ends."""
+
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from inspect import cleandoc
+from textwrap import indent
+from typing import Any
+
+import click
+
+from nbsql.cli.messages import tell
+from nbsql.errors import NbsqlError
+
+# What a shell reports for a process that SIGINT or SIGPIPE ended.
+_INTERRUPTED, _PIPE_CLOSED = 130, 141
+
+SECTIONS = {
+    # S
+    "Train": ("train", "sync", "follow", "unfollow", "forget", "configure"),
+    "Use": ("classify", "predict", "explain", "tokenize", "terms"),
+    "Judge and improve": ("evaluate", "tune", "calibrate", "audit", "report"),
+    "Manage": ("models", "copy", "export", "import", "check", "drop", "upgrade", "sql"),
+}
+
+
+class Verb(click.Command):
+    """The end of its docstring, from ``Examples:``, is shown after the options and never rewrapped."""
+
+    def __init__(self, *arguments: Any, help: str, **options: Any) -> None:
+        description, _, self.examples = cleandoc(help).partition("Examples:\n")
+        super().__init__(*arguments, help=description, **options)
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        formatter.write(f"\nExamples:\n{indent(cleandoc(self.examples), '  ')}\n")
+
+
+class Verbs(Verb, click.Group):
+    command_class = Verb
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.commands))
+        for title, names in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), self.commands[name].get_short_help_str(90)) for name in names])
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        option = args[0].partition("=")[0] if args else None
+        if option in ("--db", "--schema", "--format"):
+            raise click.UsageError(f"{option} goes after the verb, as in: nbsql models {option} ...", ctx)
+        return super().parse_args(ctx, args or ["--help"])
+
+    def invoke(self, ctx: click.Context) -> None:
+        try:
+            super().invoke(ctx)
+            sys.stdout.flush()
+        except BrokenPipeError:
+            # Python flushes again as it exits, and would complain.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(_PIPE_CLOSED)
+
+
+@click.group(cls=Verbs, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="nbsql", message="nbsql %(version)s")
+def nbsql() -> None:
+    """Naive Bayes text classification that lives in the database.
+
+    Models are kept in the DuckDB file models.duckdb, unless --db or NBSQL_DB names another file or a PostgreSQL URL.
+    Options go after the verb.
+
+    Examples:
+        nbsql demo
+        nbsql train tickets tickets.csv --text body --label team
+        nbsql classify tickets "my card was declined"
+        nbsql train --help
+    """
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Gives the exit status. Any failure is one line on stderr."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: tell(f"Warning: {message}")
+            return int(nbsql.main(arguments, "nbsql", standalone_mode=False, windows_expand_args=False) or 0)
+    except click.UsageError as error:
+        hint = f" See '{error.ctx.command_path} --help'." if error.ctx else ""
+        message = " ".join(error.format_message().split())
+        tell(f"Error: {message}{'' if message.endswith(('.', '?', '?)')) else '.'}{hint}")
+        return error.exit_code
+    except (Exception, KeyboardInterrupt) as error:
+        if _was_interrupted(error):
+            return _INTERRUPTED
+        if os.environ.get("NBSQL_TRACEBACK"):
+            raise
+        if isinstance(error, NbsqlError | click.ClickException | OSError):
+            tell(f"Error: {error}")
+        else:
+            tell(f"Error: unexpected {type(error).__name__}: {error} (NBSQL_TRACEBACK=1 shows where)")
+        return 1
+
+
+def _was_interrupted(error: BaseException | None) -> bool:
+    """A driver may wrap Ctrl-C in an error of its own."""
+    while error is not None and not isinstance(error, KeyboardInterrupt):
+        error = error.__cause__ or error.__context__
+    return error is not None
