@@ -77,6 +77,9 @@ class Runner(ABC):
     def sql(self, statement: ClauseElement) -> str:
         return self.filled(compiled(statement, self.dialect))
 
+    def rows(self, query: Query) -> list[Row]:
+        return self.fetch(self.sql(query))
+
     def filled(self, sql: str, stages: Mapping[str, str] | None = None) -> str:
         def resolve(kind: str, name: str) -> str:
             if kind == "table":
@@ -93,12 +96,17 @@ class Runner(ABC):
         return fill(sql, resolve)
 
     def run(self, routine: Routine, arguments: Mapping[str, Any]) -> list[Row]:
-        with self.result(routine, arguments) as sql:
-            return self.fetch(sql) if sql else []
+        with self._given(routine, arguments) as query:
+            return [] if query is None else self.rows(query)
 
     @contextmanager
     def result(self, routine: Routine, arguments: Mapping[str, Any]) -> Iterator[str | None]:
         """Run all but the query that the routine gives, and yield that while its stages are there."""
+        with self._given(routine, arguments) as query:
+            yield None if query is None else self.sql(query)
+
+    @contextmanager
+    def _given(self, routine: Routine, arguments: Mapping[str, Any]) -> Iterator[Query | None]:
         assert arguments.keys() <= routine.parameters.keys()
         outer, self._values = self._values, {}
         for name, (kind, default) in routine.parameters.items():
@@ -108,7 +116,7 @@ class Runner(ABC):
         self.stages = self.stages.new_child()
         try:
             given = self._steps(routine.steps)
-            yield None if given is None else self.sql(given.query)
+            yield None if given is None else given.query
         finally:
             self._values, self.stages = outer, self.stages.parents
 
@@ -124,7 +132,7 @@ class Runner(ABC):
             elif isinstance(value, sa.ColumnClause) and (key := value.name.strip(SLOT_MARK)) in self._values:
                 known[name] = self._values[key][0]
             else:
-                return self.fetch(self.sql(query))[0]
+                return self.rows(query)[0]
         return known
 
     def bind(self, name: str, types: Mapping[str, SqlType], row: Row) -> None:
@@ -143,13 +151,13 @@ class Runner(ABC):
             case When():
                 return self._steps(step.steps if self.evaluate(step)["holds"] else step.otherwise)
             case Let():
-                self.bind(step.name, column_types(step.query), next(iter(self.fetch(self.sql(step.query))), {}))
+                self.bind(step.name, column_types(step.query), next(iter(self.rows(step.query)), {}))
             case Each():
-                for row in self.fetch(self.sql(step.query)):
+                for row in self.rows(step.query):
                     self.bind(step.name, column_types(step.query), row)
                     self._steps(step.steps)
             case Refuse():
-                for row in self.fetch(self.sql(step.query)):
+                for row in self.rows(step.query):
                     if row["message"] is not None:
                         raise step.error(row["message"])
             case Stage():

@@ -20,7 +20,6 @@ from nbsql.sql.elements import (
     Relation,
     Select,
     Spelled,
-    count_if,
     double,
     either,
     element,
@@ -118,7 +117,7 @@ def label_totals(counted: Counted, name: str = "labels") -> Relation:
         labels,
         *named(
             all_occurrences=sa.func.sum(labels.c.weighted_occurrences).over(partition_by=labels.c.model),
-            labels_with_terms=count_if(labels.c.occurrences > 0).over(partition_by=labels.c.model),
+            labels_with_terms=sa.func.count(either(labels.c.occurrences > 0, 1)).over(partition_by=labels.c.model),
             prior=estimates.prior(settings, labels.c.weighted_documents, stated, labels.c.model),
         ),
     ).subquery(name)

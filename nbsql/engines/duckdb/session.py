@@ -3,32 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from nbsql.engines.base import Row, Scoring, Session, Source, id_mode, kept_names, quoted, split_name
+from nbsql.engines.base import Row, Scoring, Source, kept_names, quoted, split_name
 from nbsql.engines.duckdb import scoring as bulk
 from nbsql.engines.duckdb import sources
 from nbsql.engines.duckdb.dialect import DIALECT
 from nbsql.engines.duckdb.runner import DuckRunner
 from nbsql.engines.plain_sql import plain_sql
+from nbsql.engines.run_session import RunSession, Staged
 from nbsql.sources.rows import Rows
 from nbsql.sql import flat_scoring
 from nbsql.sql.routine import Definition
-from nbsql.sql.tables import MODELS
 from nbsql.value_types import sql_type
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 
-class DuckSession(Session):
-    def __init__(self, runner: DuckRunner) -> None:
-        self._runner = runner
-
-    def run(self, definition: Definition, /, **arguments: Any) -> list[Row]:
-        return self._runner.run(DIALECT.routine(definition), arguments)
-
+class DuckSession(RunSession[DuckRunner]):
     def arrow(self, definition: Definition, /, **arguments: Any) -> pa.Table:
         with self._runner.result(DIALECT.routine(definition), arguments) as sql:
             assert sql is not None
@@ -73,30 +66,7 @@ class DuckSession(Session):
         )
         return [key["name"] for key in keys]
 
-    def write(self, source: Source, tune: str | None, /, **arguments: Any) -> tuple[Row, list[Row]]:
-        from nbsql.sql import training
-
-        staged = sources.stage(self._runner, source, digests=True)
-        written = {"ids": id_mode(source), "id_type": staged.id_type, "label_type": staged.label_type}
-        position = source.position_name if isinstance(source, Rows) else "row"
-        [report] = self.run(training._write, **written, has_terms=staged.has_terms, position_name=position, **arguments)
-        if tune is None:
-            return report, []
-        from nbsql.sql import tuning
-
-        fixed = {name: value for name, value in arguments.items() if name in DIALECT.routine(tuning._tune).parameters}
-        return report, self.run(tuning._tune, metric=tune, **({} if staged.has_terms else written), **fixed)
-
-    def predict_text(self, model: str, text: str | None, scoring: Scoring) -> list[Row]:
-        return self.run(flat_scoring._predict_text, model=model, text=text, **asdict(scoring))
-
-    def _start(self, model: str, scoring: Scoring) -> Row:
-        [stored] = self.run(flat_scoring._start, model=model, **asdict(scoring))
-        self._runner.bind("model", MODELS.columns, stored)
-        self._runner.bind("options", flat_scoring.OPTION_TYPES, asdict(scoring))
-        return stored
-
-    def _stage(self, source: Source, digests: bool = False) -> sources.Staged:
+    def _stage(self, source: Source, digests: bool = False) -> Staged:
         staged = sources.stage(self._runner, source, digests)
         self._runner.bind("source", flat_scoring.SOURCE_TYPES, {"has_terms": staged.has_terms})
         return staged

@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
-
 from nbsql.engines.base import InDatabase, Source, joined_text, numbered
 from nbsql.engines.duckdb.dialect import DIALECT
 from nbsql.engines.duckdb.runner import DuckRunner
+from nbsql.engines.run_session import Staged
 from nbsql.engines.runner import compiled
 from nbsql.errors import SourceError
 from nbsql.sources.rows import Rows
 from nbsql.sql.elements import slot
 from nbsql.sql.terms import SOURCE_DIGEST
 from nbsql.value_types import ValueType
-
-if TYPE_CHECKING:
-    pass
 
 _TYPES: dict[str, ValueType] = {
     **dict.fromkeys(("TINYINT", "UTINYINT", "SMALLINT"), "smallint"),
@@ -29,12 +25,6 @@ _TYPES: dict[str, ValueType] = {
 }
 _SIZE = "coalesce(strlen(text), 8 * len(terms), 0) AS size"
 _NO_TERMS = "CAST(NULL AS TEXT[]) AS terms, CAST(NULL AS INTEGER[]) AS counts"
-
-
-class Staged(NamedTuple):
-    has_terms: bool
-    id_type: ValueType
-    label_type: ValueType
 
 
 def stage(runner: DuckRunner, source: Source, digests: bool) -> Staged:

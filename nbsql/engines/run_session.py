@@ -1,0 +1,58 @@
+"""What the sessions share of engines whose routines Python runs."""
+
+from abc import abstractmethod
+from dataclasses import asdict
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from nbsql.engines.base import Row, Scoring, Session, Source, id_mode
+from nbsql.engines.runner import Runner
+from nbsql.sources.rows import Rows
+from nbsql.sql import flat_scoring
+from nbsql.sql.routine import Definition
+from nbsql.sql.tables import MODELS
+from nbsql.value_types import ValueType
+
+AnyRunner = TypeVar("AnyRunner", bound=Runner)
+
+
+class Staged(NamedTuple):
+    has_terms: bool
+    id_type: ValueType
+    label_type: ValueType
+
+
+class RunSession(Session, Generic[AnyRunner]):
+    def __init__(self, runner: AnyRunner) -> None:
+        self._runner = runner
+
+    @abstractmethod
+    def _stage(self, source: Source, digests: bool = False) -> Staged:
+        """Bind the stage `source`."""
+
+    def run(self, definition: Definition, /, **arguments: Any) -> list[Row]:
+        return self._runner.run(self._runner.dialect.routine(definition), arguments)
+
+    def write(self, source: Source, tune: str | None, /, **arguments: Any) -> tuple[Row, list[Row]]:
+        from nbsql.sql import training
+
+        staged = self._stage(source, digests=True)
+        written = {"ids": id_mode(source), "id_type": staged.id_type, "label_type": staged.label_type}
+        position = source.position_name if isinstance(source, Rows) else "row"
+        [report] = self.run(training._write, **written, has_terms=staged.has_terms, position_name=position, **arguments)
+        if tune is None:
+            return report, []
+        from nbsql.sql import tuning
+
+        settings = self._runner.dialect.routine(tuning._tune).parameters
+        fixed = {name: value for name, value in arguments.items() if name in settings}
+        return report, self.run(tuning._tune, metric=tune, **({} if staged.has_terms else written), **fixed)
+
+    def predict_text(self, model: str, text: str | None, scoring: Scoring) -> list[Row]:
+        return self.run(flat_scoring._predict_text, model=model, text=text, **asdict(scoring))
+
+    def _start(self, model: str, scoring: Scoring) -> Row:
+        """Check the model and the options, and bind them for the queries of `flat_scoring`."""
+        [stored] = self.run(flat_scoring._start, model=model, **asdict(scoring))
+        self._runner.bind("model", MODELS.columns, stored)
+        self._runner.bind("options", flat_scoring.OPTION_TYPES, asdict(scoring))
+        return stored
