@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, overload
 
+from nbsql.display import notebook, wording
+
 if TYPE_CHECKING:
     import pyarrow as pa
 
@@ -21,6 +23,12 @@ class Record(dict[str, Any]):
             return self[name]
         except KeyError:
             raise AttributeError(name) from None
+
+    def __repr__(self) -> str:
+        return f"Record({', '.join(f'{wording.inert(name)}={value!r}' for name, value in self.items())})"
+
+    def _repr_html_(self) -> str:
+        return notebook.fields(self)
 
 
 class Records(Sequence[Record]):
@@ -52,7 +60,16 @@ class Records(Sequence[Record]):
     @overload
     def __getitem__(self, index: slice) -> Records: ...
     def __getitem__(self, index: int | slice) -> Record | Records:
-        return Records(self.columns, self._rows[index]) if isinstance(index, slice) else self._rows[index]
+        # A slice comes from what was given, so that a look at a million rows makes records of only a few.
+        return Records(self.columns, self._given[index]) if isinstance(index, slice) else self._rows[index]
+
+    def __repr__(self) -> str:
+        from nbsql.display import terminal
+
+        return terminal.as_text(terminal.abridged(self))
+
+    def _repr_html_(self) -> str:
+        return notebook.records(self)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Sequence) and self._rows == list(other)
@@ -86,6 +103,14 @@ class Explanation(Records):
     def log_odds(self) -> float:
         return float(sum(self.column("contribution")))
 
+    def __repr__(self) -> str:
+        from nbsql.display import terminal
+
+        return terminal.as_text(terminal.explanation(self, abridge=True))
+
+    def _repr_html_(self) -> str:
+        return notebook.explanation(self)
+
 
 @dataclass(frozen=True)
 class WriteReport:
@@ -105,6 +130,12 @@ class WriteReport:
     """What the user should know of how the source was read."""
     leaderboard: Records | None = None
 
+    def __repr__(self) -> str:
+        return "\n".join(map(wording.inert, [wording.written(self), *wording.tuned(self.leaderboard), *self.notes]))
+
+    def _repr_html_(self) -> str:
+        return notebook.lines(wording.written(self), *wording.tuned(self.leaderboard), *self.notes)
+
 
 @dataclass(frozen=True)
 class ScoringReport:
@@ -116,6 +147,12 @@ class ScoringReport:
     scored: int
     unchanged: int = 0
     notes: list[str] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        return "\n".join(map(wording.inert, [wording.scored(self), *self.notes]))
+
+    def _repr_html_(self) -> str:
+        return notebook.lines(wording.scored(self), *self.notes)
 
 
 @dataclass(frozen=True)
@@ -135,3 +172,11 @@ class Evaluation:
 
     def to_dict(self) -> dict[str, Any]:
         return {name: list(value) if isinstance(value, Records) else value for name, value in vars(self).items()}
+
+    def __repr__(self) -> str:
+        from nbsql.display import terminal
+
+        return "\n".join([terminal.as_text(terminal.evaluation(self, abridge=True)), *map(wording.inert, self.notes)])
+
+    def _repr_html_(self) -> str:
+        return notebook.evaluation(self)

@@ -18,7 +18,7 @@ from nbsql.errors import NbsqlError
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 SECTIONS = {
-    # S
+    "Start": ("demo",),
     "Train": ("train", "sync", "follow", "unfollow", "forget", "configure"),
     "Use": ("classify", "predict", "explain", "tokenize", "terms"),
     "Judge and improve": ("evaluate", "tune", "calibrate", "audit", "report"),

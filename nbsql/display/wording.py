@@ -75,6 +75,15 @@ def written(report: WriteReport) -> str:
     )
 
 
+def tuned(leaderboard: Records | None) -> list[str]:
+    if not leaderboard:
+        return []
+    best = ", ".join(
+        f"{k} {shown(k, v)}" for k, v in leaderboard[0].items() if k not in ("rank", "documents") and v is not None
+    )
+    return [f"Applied the best of {counted(len(leaderboard), 'candidate')}: {best}."]
+
+
 def scored(report: ScoringReport) -> str:
     place = f" into {report.destination}" if report.destination else ""
     unchanged = f"; {report.unchanged:,} unchanged" if report.unchanged else ""
