@@ -132,15 +132,20 @@ def tokenize(database: Database, printer: Printer, words: tuple[str, ...]) -> No
     *names, text = words
     if len(names) > 1:
         raise click.UsageError("Put the text in quotes.")
-    # Every engine gives the same terms, so with no model there is no need for the user's database.
-    counts = (database.model(names[0]) if names else _scratch_database()).tokenize(text)
+    counts = database.model(names[0]).tokenize(text) if names else _default_terms(database, text)
     printer.records(Records(["term", "count"], ({"term": term, "count": count} for term, count in counts.items())))
 
 
-def _scratch_database() -> Database:
-    scratch = options.connected(":memory:", None)
-    scratch.upgrade()
-    return scratch
+def _default_terms(database: Database, text: str) -> dict[str, int]:
+    from nbsql.engines.installing import NotInstalledError
+
+    try:
+        return database.tokenize(text)
+    except NotInstalledError:
+        # Every engine gives the same terms, and a read creates nothing.
+        scratch = options.connected(":memory:", None)
+        scratch.upgrade()
+        return scratch.tokenize(text)
 
 
 @nbsql.command()

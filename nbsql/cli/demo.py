@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import click
-
 from nbsql.cli import options
 from nbsql.cli.messages import tell, working
 from nbsql.cli.printing import Printer, emit

@@ -5,11 +5,15 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from nbsql.display.wording import inert
+from nbsql.display.wording import counted, inert
 
 # A usage error repeats a misplaced argument, and that may be the database's URL.
 _PASSWORD = re.compile(
-    r"""(?P<url>\w:/+[^\s:/]*:)(?:\S*|.*?)(?=@)|(?P<key>password\s*=\s*)(?:'[^']*'|[^\s&]+)""", re.IGNORECASE
+    r"""
+    (?P<url> \w:/+ (?: [^\s:/@]*: | [^\s:/]*:(?!\d+/) ) ) .* (?=@)  # after a user's name, which is not user@host:port/
+    | (?P<key> password \s*=\s* ) (?: '[^']*' | [^\s&]+ )
+    """,
+    re.IGNORECASE | re.VERBOSE | re.DOTALL,
 )
 
 
@@ -31,4 +35,4 @@ def working(doing: str, *, wanted: bool = True) -> Iterator[Callable[[int], None
     columns = SpinnerColumn(), TextColumn("{task.description}"), TimeElapsedColumn()
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
         task = progress.add_task(doing, total=None)
-        yield lambda rows: progress.update(task, description=f"{doing}: {rows:,} rows read")
+        yield lambda rows: progress.update(task, description=f"{doing}: {counted(rows, 'row')} read")

@@ -129,7 +129,10 @@ class Printer:
             # Settings that every candidate shares would only push the metrics off the screen.
             shared = {name: board[0][name] for name in board.columns if len(set(board.column(name))) == 1}
             if shared and len(board) > 1:
-                tell("All have " + ", ".join(f"{k} {wording.shown(k, v)}" for k, v in shared.items() if v is not None))
+                tell(
+                    "Common to all: "
+                    + ", ".join(f"{k} {wording.shown(k, v)}" for k, v in shared.items() if v is not None)
+                )
                 leaders = Records([name for name in board.columns if name not in shared], leaders)
             board = leaders
         self.records(board)
@@ -143,7 +146,7 @@ class Printer:
         if self.format != "table":
             self.records(rows)
         elif rows:
-            columns = ["model", "documents", "labels", "vocabulary_size", "event_model", "version"]
+            columns = ["model", "documents", "labels", "vocabulary_size", "event_model"]
             marked = [row | {"stale": "STALE" if row["stale"] else None} for row in rows]
             self.records(Records(columns + [name for name in ("follows", "stale") if any(rows.column(name))], marked))
 

@@ -29,9 +29,9 @@ SECTIONS = {
 class Verb(click.Command):
     """The end of its docstring, from ``Examples:``, is shown after the options and never rewrapped."""
 
-    def __init__(self, *arguments: Any, help: str, **options: Any) -> None:
+    def __init__(self, name: str, help: str, **options: Any) -> None:
         description, _, self.examples = cleandoc(help).partition("Examples:\n")
-        super().__init__(*arguments, help=description, **options)
+        super().__init__(name, help=description, **options)
 
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         formatter.write(f"\nExamples:\n{indent(cleandoc(self.examples), '  ')}\n")
@@ -60,6 +60,8 @@ class Verbs(Verb, click.Group):
             # Python flushes again as it exits, and would complain.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             ctx.exit(_PIPE_CLOSED)
+        except KeyboardInterrupt:
+            ctx.exit(_INTERRUPTED)
 
 
 @click.group(cls=Verbs, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

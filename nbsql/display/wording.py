@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from nbsql.outputs.cells import cell_text
@@ -113,9 +114,11 @@ def sections(evaluation: Evaluation) -> dict[str, Records]:
     from nbsql.results import Records
 
     mistakes = sorted((row for row in evaluation.confusion if row.label != row.predicted), key=lambda r: -r.documents)
+    # A threshold that turns no further document away says nothing new.
+    steps = [next(rows) for _, rows in groupby(evaluation.coverage, key=lambda row: row.documents)]
     parts = {
         "Labels": evaluation.labels,
         "Largest confusions": Records(evaluation.confusion.columns, mistakes[:_CONFUSIONS]),
-        "Accuracy against coverage": evaluation.coverage,
+        "Accuracy against coverage": Records(evaluation.coverage.columns, steps),
     }
     return {title: part for title, part in parts.items() if part}
