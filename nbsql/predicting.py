@@ -32,7 +32,7 @@ def storable(text: str | None) -> str | None:
 
 
 def check_kept(source: Source, scoring: Scoring) -> None:
-    taken = {"id", "position", "model_version", "text_digest", *scoring.columns}
+    taken = {"id", "position", "model_version", "text_digest", "log_score", *scoring.columns}
     for name in kept_names(source):
         if name.lower() in taken:
             raise SettingError(f'the column "{name}" cannot be kept: the predictions have one of that name')
@@ -52,7 +52,17 @@ def tables(session: Session, model: Row, source: Source, scoring: Scoring) -> It
             table = table.set_column(1, "id", typed(table["id"], source.id_type))
         yield table.rename_columns(names)
     if empty:
-        yield pa.table({name: pa.array([], pa.int64() if name == "position" else pa.string()) for name in names})
+        numbered = not isinstance(source, Rows) and source.columns.id is None
+        types = {
+            "position": pa.int64(),
+            "id": typed([], source.id_type if isinstance(source, Rows) else "bigint" if numbered else "text").type,
+            "label": typed([], model["label_type"]).type,
+            "probability": pa.float64(),
+            "known_terms": pa.int64(),
+        }
+        if scoring.top is not None:
+            types |= {"rank": pa.int32(), "log_score": pa.float64()}
+        yield pa.schema({name: types.get(name, pa.string()) for name in names}).empty_table()
 
 
 def writer(output: Any) -> AbstractContextManager[Callable[[pa.Table], object] | None]:
@@ -66,11 +76,8 @@ def written(results: Iterator[pa.Table], write: Callable[[pa.Table], object]) ->
     documents = 0
     for table in results:
         write(table.drop_columns("position"))
-        documents += (
-            len(table.filter(pc.field("rank") == 1))
-            if table.column_names[5:6] == ["rank"] and len(table)
-            else len(table)
-        )
+        # A kept column may be called rank, but never log_score.
+        documents += len(table.filter(pc.field("rank") == 1) if "log_score" in table.column_names else table)
     return documents
 
 
@@ -82,8 +89,21 @@ def collected(results: Iterator[pa.Table], source: Any) -> Any:
         # Ids of another type came late, which made them all text.
         parts = [part.set_column(1, "id", part["id"].cast(pa.string())) for part in parts]
     table = pa.concat_tables(parts, promote_options="permissive")
-    return (
-        frames.like(source, table)
-        if frames.is_frame(source)
-        else Records(table.column_names[1:], table.drop_columns("position"))
-    )
+    if not frames.is_frame(source):
+        return Records(table.column_names[1:], table.drop_columns("position"))
+    return frames.like(source, table if len(table) else _typed_as(source, table))
+
+
+def _typed_as(frame: Any, empty: pa.Table) -> pa.Table:
+    """With no row to tell the types of the id and the kept columns, they come from the frame's schema."""
+    import pyarrow as pa
+
+    try:
+        given = pa.table(frame).schema
+    except (TypeError, ValueError, pa.ArrowException):
+        return empty
+    types = {"id" if field.name.lower() == "id" else field.name: field.type for field in given}
+    ours = {"position", *Scoring(1 if "log_score" in empty.column_names else None).columns}
+    return pa.schema(
+        {field.name: field.type if field.name in ours else types.get(field.name, field.type) for field in empty.schema}
+    ).empty_table()

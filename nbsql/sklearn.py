@@ -96,8 +96,9 @@ class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
             # Someone calibrated `model_`, so the scores are no longer the log odds.
             with np.errstate(divide="ignore"):
                 return np.log(probabilities)
-        behind: Floats = scores - scores.max(axis=1, keepdims=True)
-        return behind + np.log(probabilities.max(axis=1, keepdims=True))
+        behind = scores - scores.max(axis=1, keepdims=True)
+        logarithms: Floats = behind + np.log(probabilities.max(axis=1, keepdims=True))
+        return logarithms
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

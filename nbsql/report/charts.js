@@ -104,17 +104,18 @@ function drawConfusion({ labels, others, cells, totals }) {
   const ruler = document.createElement("canvas").getContext("2d");
   ruler.font = `${fontSize}px ${style.fontFamily}`;
   const longest = Math.max(...ticks.map((tick) => ruler.measureText(tick).width));
-  const left = longest + 48;
+  const left = longest + 52;
   const room = Math.min(document.getElementById("confusion").parentElement.clientWidth - left - 8, 300 + 28 * count);
   const cell = Math.min(110, Math.max(count <= 25 ? 30 : fontSize + 1, Math.floor(room / count)));
   const upright = longest > cell - 8;
-  const margin = { l: left, r: 4, t: upright ? left : 56, b: 4 };
+  const margin = { l: left, r: 4, t: upright ? left : 60, b: 4 };
   const axis = (title) => ({
     title: { text: title, font: { size: 13 }, standoff: 12 },
     tickvals: names.map((_, index) => index),
     ticktext: ticks.map(asText),
     tickfont: { size: fontSize, color: colour("ink") },
     ticks: "",
+    ticklabelstandoff: 5,
     showgrid: false,
     zeroline: false,
     fixedrange: count <= 10,

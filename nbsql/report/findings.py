@@ -1,6 +1,7 @@
 """Ask the database for everything that a report shows."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,7 +26,8 @@ class Findings:
     evaluation: Evaluation | None
     """None where there is no source, and too few documents to hold one out."""
     priors: Records
-    terms: Records
+    terms: dict[Any, list[Record]]
+    """By label."""
     suspects: Records | None
     """None where no training document can be held out, or read by this role."""
     notes: list[str]
@@ -48,11 +50,22 @@ def gather(model: Model, source: Any, labels: Iterable[Any] | None, options: Sou
                 f"this role may not read the training documents ({error}): give a labelled source to report on"
             ) from error
         suspects = None
-    terms = model.terms(TERMS_A_LABEL)
+    terms = _top_terms(model, has_pieces=info.char_ngrams != "0")
     notes = list(evaluation.notes) if evaluation else []
     if model.info().version != info.version:
         notes.append("The model changed while this report was made, so its parts may disagree.")
     return Findings(info, described, evaluation, priors, terms, suspects, notes)
+
+
+def _top_terms(model: Model, has_pieces: bool) -> dict[Any, list[Record]]:
+    """The pieces of one telling word would fill a list, so whole words go first."""
+    rows = model.terms(TERMS_A_LABEL * (8 if has_pieces else 1))
+    terms: dict[Any, list[Record]] = defaultdict(list)
+    for row in sorted(rows, key=lambda row: has_pieces and row.term.startswith("#")):
+        # A score of 0 or less marks a term that is no more common here than elsewhere.
+        if row.score > 0 and len(terms[row.label]) < TERMS_A_LABEL:
+            terms[row.label].append(row)
+    return terms
 
 
 def _described(source: Any, options: SourceOptions) -> str | None:

@@ -1,7 +1,6 @@
 """Findings as HTML. The template escapes every value, and the page's policy lets only its own two scripts run."""
 
 from base64 import b64encode
-from collections import defaultdict
 from dataclasses import asdict
 from datetime import UTC, datetime
 from hashlib import sha256
@@ -26,15 +25,9 @@ def render(findings: Findings) -> str:
     )
     environment.filters |= {"text": _text, "number": "{:,}".format, "percent": _percent, "counted": _counted}
     scripts = [get_plotlyjs(), _asset("charts.js") + _asset("tables.js")]
-    terms = defaultdict(list)
-    for row in findings.terms:
-        # A score of 0 or less marks a term that is no more common here than elsewhere.
-        if row.score > 0:
-            terms[row.label].append(row)
     return environment.from_string(_asset("page.html")).render(
         **vars(findings),
         **(_figures(findings.evaluation) if findings.evaluation else {"charts": None}),
-        terms_of=terms,
         settings=[(setting, _setting(findings.info[setting.name])) for setting in SETTINGS],
         made=datetime.now(UTC),
         style=_asset("page.css"),
