@@ -6,8 +6,8 @@ const colour = (name) => style.getPropertyValue(`--${name}`).trim();
 const percent = (share) => (share >= 1 ? "100%" : `${(100 * Math.min(share, 0.999)).toFixed(1)}%`);
 const documents = (count) => `${count.toLocaleString("en")} document${count === 1 ? "" : "s"}`;
 
-// Plotly reads tags and entities in any text. It reads %{…} in templates too, so labels never go into one.
-const asText = (text) => text.replace(/&/g, "&amp;").replace(/</g, "&lt;").replace(/>/g, "&gt;");
+// Plotly reads tags, entities and $TeX$ in any text. It reads %{…} in templates too, so labels never go into one.
+const asText = (text) => text.replace(/[&<>$]/g, (special) => `&#${special.charCodeAt(0)};`);
 
 function shortened(text, most) {
   const letters = [...text];
