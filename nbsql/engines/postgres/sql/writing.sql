@@ -27,18 +27,32 @@ BEGIN
 END
 $$;
 
+-- The staged source as JSON, or NULL if it is too large for _write_few.
+CREATE OR REPLACE FUNCTION @schema@._few_staged() RETURNS json
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF (
+        SELECT count(*) <= @few_rows@ AND coalesce(sum(size), 0) <= @few_bytes@
+        FROM (
+            SELECT coalesce(octet_length(text), pg_column_size(terms)) AS size FROM pg_temp.nbsql_source LIMIT @few_rows@ + 1
+        ) AS first_rows
+    ) THEN
+        RETURN (SELECT coalesce(json_agg(source), '[]') FROM pg_temp.nbsql_source AS source);
+    END IF;
+    RETURN NULL;
+END
+$$;
+
 -- Applies the staged source, by the function that suits its size.
 CREATE OR REPLACE FUNCTION @schema@._write_staged(@write_parameters@)
 RETURNS TABLE (@report@)
 LANGUAGE plpgsql AS $$
 DECLARE
-    few boolean;
+    few json := CASE WHEN p_verb <> 'sync' THEN @schema@._few_staged() END;
 BEGIN
-    SELECT count(*) <= @few_rows@ AND coalesce(sum(size), 0) <= @few_bytes@ INTO few
-    FROM (SELECT coalesce(octet_length(text), pg_column_size(terms)) AS size FROM pg_temp.nbsql_source LIMIT @few_rows@ + 1) AS first_rows;
-    IF few AND p_verb <> 'sync' THEN
-        RETURN QUERY SELECT * FROM @schema@._write_few(
-            (SELECT json_agg(source) FROM pg_temp.nbsql_source AS source), @write_arguments@);
+    PERFORM @schema@._catch_up(p_model);
+    IF few IS NOT NULL THEN
+        RETURN QUERY SELECT * FROM @schema@._write_few(few, @write_arguments@);
     ELSE
         RETURN QUERY SELECT * FROM @schema@._write(@write_arguments@);
         PERFORM @schema@._take_stock('_documents', '_counts', '_packed_weights', '_labels', '_models');
@@ -54,9 +68,15 @@ LANGUAGE plpgsql AS $$
 DECLARE
     source record := @schema@._stage(query, roles);
     ids text := CASE WHEN source.has_ids THEN 'named' ELSE 'none' END;
+    few json := CASE WHEN verb = 'train' AND metric IS NULL THEN @schema@._few_staged() END;
 BEGIN
-    RETURN QUERY SELECT * FROM @schema@._write_staged(
-        model, verb, ids, source.id_type, source.label_type, 'row', 'term' = ANY (roles), allow_shrink, @setting_values@);
+    IF few IS NOT NULL THEN
+        RETURN QUERY SELECT * FROM @schema@._write_or_queue(
+            few, model, verb, ids, source.id_type, source.label_type, 'row', 'term' = ANY (roles), false, @setting_values@);
+    ELSE
+        RETURN QUERY SELECT * FROM @schema@._write_staged(
+            model, verb, ids, source.id_type, source.label_type, 'row', 'term' = ANY (roles), allow_shrink, @setting_values@);
+    END IF;
     IF metric IS NOT NULL THEN
         PERFORM @schema@._tune(
             model, metric, CASE WHEN 'text' = ANY (roles) THEN ids END, source.id_type, source.label_type, @setting_values@);
@@ -71,7 +91,7 @@ CREATE OR REPLACE FUNCTION @schema@.train(
 RETURNS TABLE (@report@)
 LANGUAGE sql AS $$
     SELECT * FROM @schema@._write_query(
-        model, query, '{id,label,text}', 'train', false, CASE WHEN tune THEN metric END, @setting_values@)
+        model, query, '{id,label,text}', 'train', false, CASE WHEN tune THEN coalesce(metric, 'accuracy') END, @setting_values@)
 $$;
 COMMENT ON FUNCTION @schema@.train IS
     'Create a model or add to it, from a query of (id, label, text). An id that is trained again is replaced.';
@@ -97,7 +117,7 @@ CREATE OR REPLACE FUNCTION @schema@.train_document(
 RETURNS TABLE (@report@)
 LANGUAGE plpgsql AS $$
 BEGIN
-    RETURN QUERY SELECT * FROM @schema@._write_few(
+    RETURN QUERY SELECT * FROM @schema@._write_or_queue(
         json_build_array(json_build_object('position', 1, 'id', id, 'label', label, 'text', text, 'weight', weight)),
         model, 'train', 'named');
 END
@@ -109,7 +129,7 @@ RETURNS TABLE (@report@)
 LANGUAGE plpgsql AS $$
 BEGIN
     IF coalesce(cardinality(ids), 0) <= @few_rows@ THEN
-        RETURN QUERY SELECT * FROM @schema@._write_few(
+        RETURN QUERY SELECT * FROM @schema@._write_or_queue(
             (SELECT json_agg(given) FROM unnest(ids) WITH ORDINALITY AS given (id, position)), model, 'forget', 'named');
     ELSE
         PERFORM @schema@._new_source();
@@ -127,15 +147,16 @@ LANGUAGE plpgsql AS $$
 DECLARE
     trimmed text := regexp_replace(query, '[;\s]+$', '');
     names text[] := (@schema@._describe(trimmed)).names;
+    place integer := CASE WHEN cardinality(names) = 1 THEN 1 ELSE array_position(lower(names::text)::text[], 'id') END;
     ids text[];
 BEGIN
-    IF cardinality(names) > 1 AND 'id' <> ALL (names) THEN
+    IF place IS NULL THEN
         RAISE USING ERRCODE = 'NB003', MESSAGE =
             'the query must give one column, or one named id; it gives: ' || array_to_string(names, ', ');
     END IF;
     EXECUTE format(
         E'SELECT array_agg(@schema@._as_text(given.%I)) FROM (\n%s\n) AS given',
-        CASE WHEN cardinality(names) = 1 THEN names[1] ELSE 'id' END, trimmed) INTO ids;
+        names[place], trimmed) INTO ids;
     RETURN QUERY SELECT * FROM @schema@.forget(model, VARIADIC ids);
 END
 $$;
