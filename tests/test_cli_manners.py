@@ -6,6 +6,7 @@ import shlex
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import click
@@ -165,6 +166,20 @@ def test_ctrl_c_ends_quietly_and_changes_nothing(new_place):
         process.send_signal(signal.SIGINT)
         assert (process.communicate(timeout=60)[1], process.returncode) == (b"", 130)
     assert len(new_place.db.models()) == 0
+
+
+@posix_only
+def test_ctrl_c_stops_a_query_that_duckdb_is_running():
+    endless = "SELECT 'x' AS label, CAST(sum(hash(range)) AS text) AS text FROM range(10000000000000)"
+    command = [*COMMAND, "evaluate", "m", "--query", endless]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, preexec_fn=_take_ctrl_c) as process:
+        try:
+            # Any moment must do; this one is likely to fall within the query.
+            time.sleep(4)
+            process.send_signal(signal.SIGINT)
+            assert (process.communicate(timeout=60)[1], process.returncode) == (b"", 130)
+        finally:
+            process.kill()
 
 
 def _take_ctrl_c():

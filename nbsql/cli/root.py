@@ -2,11 +2,14 @@
 
 import io
 import os
+import signal
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from inspect import cleandoc
 from textwrap import indent
+from threading import current_thread, main_thread
 from typing import Any
 
 import click
@@ -85,7 +88,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with warnings.catch_warnings():
+        with _noticing_ctrl_c(), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: tell(f"Warning: {message}")
             return int(nbsql.main(arguments, "nbsql", standalone_mode=False, windows_expand_args=False) or 0)
     except click.UsageError as error:
@@ -93,9 +96,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         message = " ".join(error.format_message().split())
         tell(f"Error: {message}{'' if message.endswith(('.', '?', '?)')) else '.'}{hint}")
         return error.exit_code
-    except (Exception, KeyboardInterrupt) as error:
-        if _was_interrupted(error):
-            return _INTERRUPTED
+    except (KeyboardInterrupt, click.Abort):
+        return _INTERRUPTED
+    except Exception as error:
         if os.environ.get("NBSQL_TRACEBACK"):
             raise
         if isinstance(error, NbsqlError | click.ClickException | OSError):
@@ -105,8 +108,25 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1
 
 
-def _was_interrupted(error: BaseException | None) -> bool:
-    """A driver may wrap Ctrl-C in an error of its own."""
-    while error is not None and not isinstance(error, KeyboardInterrupt):
-        error = error.__cause__ or error.__context__
-    return error is not None
+@contextmanager
+def _noticing_ctrl_c() -> Iterator[None]:
+    """A driver may turn Ctrl-C into an error of its own, which keeps no trace of it."""
+    pressed = False
+
+    def interrupt(*_: object) -> None:
+        nonlocal pressed
+        pressed = True
+        raise KeyboardInterrupt
+
+    ours = current_thread() is main_thread() and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if ours:
+        signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    except Exception:
+        if pressed:
+            raise KeyboardInterrupt from None
+        raise
+    finally:
+        if ours:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
