@@ -163,7 +163,8 @@ class Model:
                 predicting.check_kept(opened, scoring)
                 opened = source_options.numbered_if_no_ids(opened)
                 if destination is not None:
-                    counts = predict_into(session, self._engine.schema, stored, opened, scoring, destination)
+                    store = session.own_into() or predict_into
+                    counts = store(session, self._engine.schema, stored, opened, scoring, destination)
                     return ScoringReport(
                         self._engine.name, self.name, destination.table, **counts, notes=_notes(opened)
                     )

@@ -20,7 +20,7 @@ from nbsql.sql.elements import (
 )
 from nbsql.sql.tables import DOCUMENTS, OCCURRENCES, SUMS, rows_of
 
-_SQUARE_UNITS = 2**40
+_SQUARE_UNITS = 2**38
 
 
 def counted_value(count: Expr, model: Record) -> Expr:
@@ -33,11 +33,14 @@ def valued(occurrences: Relation, model: Record, name: str = "valued") -> Relati
     value = counted_value(occurrences.c["count"], model)
     # Summed as whole numbers, so that a document gives back exactly what it added, in any order of its terms.
     square = bigint(sa.func.floor(value * value * _SQUARE_UNITS + 0.5))
-    squares = double(sa.func.sum(square).over(partition_by=occurrences.c.document_key)) / _SQUARE_UNITS
+    key, is_log = occurrences.c.document_key, model.weighting == "log"
+    squares = (double(total(square)) / _SQUARE_UNITS).label("squares")
+    norms = sa.select(key, squares).where(is_log).group_by(key).subquery("norms")
     columns = pick(occurrences, "document_key term count")
+    scaled = sa.select(*columns, (value / estimates.scale(norms.c.squares, model)).label("value"))
     return sa.union_all(
-        sa.select(*columns, value.label("value")).where(model.weighting != "log"),
-        sa.select(*columns, (value / estimates.scale(squares, model)).label("value")).where(model.weighting == "log"),
+        sa.select(*columns, value.label("value")).where(~is_log),
+        scaled.join_from(occurrences, norms, norms.c.document_key == key).where(is_log),
     ).subquery(name)
 
 

@@ -121,6 +121,11 @@ class _Compiler(PGCompiler):
         # Every quotient here has a double on one side, so Core's casts would only clutter the SQL.
         return f"{self.process(binary.left, **kw)} / {self.process(binary.right, **kw)}"
 
+    def visit_is_not_binary(self, binary: Any, operator: Any, **kw: Any) -> str:
+        # Trino has no IS NOT TRUE.
+        test = "IS NOT" if isinstance(binary.right, sa.Null) else "IS DISTINCT FROM"
+        return f"{self.process(binary.left, **kw)} {test} {self.process(binary.right, **kw)}"
+
     def visit_typeclause(self, typeclause: Any, **kw: Any) -> str:
         return self.dialect.owner.type_name(typeclause.type)
 

@@ -143,7 +143,7 @@ def _gaps(rest: Relation, counts: Relation, candidates: Relation, settings: Reco
 
 
 def scores(left_out: LeftOut, model: Record) -> Select:
-    """(candidate, position, actual, label, score, log_prior, known_terms, length), where position is the key."""
+    """For each candidate, document (its key is `position`) and label: score, log_prior, known_terms and length."""
     candidates = left_out.candidates
     settings = model.but(alpha=candidates.c.alpha)
     labels = sa.select(weights.label_totals(left_out.counted)).cte("whole_labels")
@@ -227,7 +227,7 @@ def scores(left_out: LeftOut, model: Record) -> Select:
         sa.select(
             measured.c.candidate,
             pairs.c.document_key.label("position"),
-            *pick(pairs, "actual label"),
+            *pick(pairs, "actual actual_id label label_id"),
             score.label("score"),
             pairs.c.log_prior,
             *pick(measured, "known_terms length"),
@@ -249,6 +249,7 @@ def _pairs(rest: Relation, labels: Relation, model: Record) -> Relation:
             *pick(labels, "label_id label"),
             *named(
                 own=own,
+                actual_id=rest.c.label_id,
                 removed=either(own, rest.c.weight, 0),
                 N_c=N_c,
                 T_c=either(own, rest.c.T_c, labels.c.weighted_occurrences),

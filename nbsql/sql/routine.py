@@ -83,6 +83,8 @@ class Delete:
     table: Table
     condition: Expr
     """It names the table ``stored``."""
+    whole: bool = False
+    """It holds for all of a model's rows."""
 
 
 @dataclass(eq=False)
@@ -199,7 +201,8 @@ class Routine:
 
     def delete(self, table: Table, model_id: Expr, where: Callable[[Relation], Expr] | None = None) -> None:
         stored = table("stored")
-        self.add(Delete(table, sa.and_(stored.c.model_id == model_id, where(stored) if where else sa.true())))
+        condition = sa.and_(stored.c.model_id == model_id, where(stored) if where else sa.true())
+        self.add(Delete(table, condition, whole=where is None))
 
     def update(self, model_id: Expr, /, **values: Any) -> None:
         self.add(Update(model_id, {n: sa.type_coerce(v, MODELS.columns[n]) for n, v in values.items()}))
