@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from importlib.util import find_spec
 from typing import Self
 
 import sqlalchemy as sa
@@ -88,6 +89,12 @@ def connect(database: Connectable | None = None, *, schema: str | None = None) -
         from nbsql.engines.postgres.engine import PostgresEngine
 
         return Database(PostgresEngine(target, schema))
+    if kind == "trino":
+        if find_spec("trino") is None:
+            raise DatabaseError("Trino needs its client: pip install 'nbsql[trino]'")
+        from nbsql.engines.trino.engine import TrinoEngine
+
+        return Database(TrinoEngine(target, schema))
     raise DatabaseError(f"nbsql runs on DuckDB, PostgreSQL and Trino, not on {kind}")
 
 

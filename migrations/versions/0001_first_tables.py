@@ -11,14 +11,30 @@ down_revision = None
 BLOCK_WIDTH = 32
 
 
+def _iceberg_table(schema: str | None, name: str, *columns: sa.Column[Any]) -> None:
+    """A write appends batches of rows, and commits by listing them in the model's row. A drop leaves that row blank."""
+    dialect = op.get_context().dialect
+    quote = dialect.identifier_preparer.quote_identifier
+    listed = ", ".join(f"{quote(column.name)} {column.type.compile(dialect)}" for column in columns)
+    if name == "_models":
+        rest = "generation BIGINT, batches MAP(VARCHAR, ARRAY(BIGINT))) WITH (format_version = 2)"
+    else:
+        rest = "batch BIGINT) WITH (format_version = 2, partitioning = ARRAY['model_id', 'batch'])"
+    op.execute(f"CREATE TABLE {quote(str(schema))}.{name} ({listed}, {rest}")
+
+
 def upgrade() -> None:
     schema = op.get_context().version_table_schema
     engine = op.get_context().dialect.name
     postgres = engine == "postgresql"
+    trino = engine == "trino"
     # Byte order is code-point order, and the fastest to compare.
     name = sa.Text(collation="C") if postgres else sa.Text()
 
     def table(table_name: str, key: list[str], *columns: sa.Column[Any]) -> None:
+        if trino:
+            _iceberg_table(schema, table_name, column("model_id", sa.Integer()), *columns)
+            return
         # Writers of a model take turns and keep the keys unique themselves. Only PostgreSQL reads through an index.
         constraints = [sa.PrimaryKeyConstraint(*key)] if postgres and key else []
         op.create_table(table_name, column("model_id", sa.Integer()), *columns, *constraints, schema=schema)
@@ -95,6 +111,9 @@ def upgrade() -> None:
         column("selected", sa.Boolean()),
         column("term", name),
     )
+    if trino:
+        table("_removed_documents", [], column("document_key", sa.BigInteger()))
+        table("_removed_occurrences", [], column("document_key", sa.BigInteger()))
     if not postgres:
         return
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -120,6 +120,10 @@ class Session(ABC):
     @abstractmethod
     def scoring_sql(self, model: Row, source: Source, scoring: Scoring) -> str:
         """See `plain_sql`."""
+
+    def own_into(self) -> Callable[..., dict[str, int]] | None:
+        """What takes the place of `into.predict_into`, on an engine that has no transactions."""
+        return None
 
     def follow(self, model: str, table: str, columns: Mapping[str, Any], **arguments: Any) -> Row:
         """Only where `Engine.require_triggers` passes."""

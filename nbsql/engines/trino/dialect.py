@@ -1,0 +1,55 @@
+"""Trino's spelling."""
+
+from typing import ClassVar
+
+import sqlalchemy as sa
+
+from nbsql.sql.dialect import Dialect
+from nbsql.sql.elements import SqlType
+
+# Java 17 knows Unicode 13, and the tokeniser is written for 14, which added these capitals.
+_NEW_CAPITALS = "\u2c2f\ua7c0\ua7d0\ua7d6\ua7d8" + "".join(
+    chr(point) for point in range(0x10570, 0x10596) if chr(point).isupper()
+)
+
+
+class TrinoDialect(Dialect):
+    spellings: ClassVar[dict[str, str]] = Dialect.spellings | {
+        "array_position": "nullif(array_position({0}, {1}), 0)",
+        "array_text": "array_join({0}, {1})",
+        "bytes": "length(to_utf8({0}))",
+        "digest": "from_base(substr(to_hex(md5(to_utf8({0}))), 1, 15), 16)",
+        "element": "element_at({0}, {1})",
+        "epoch_milliseconds": "CAST(to_unixtime(current_timestamp) * 1000 AS BIGINT)",
+        "extract_all": "regexp_extract_all({0}, {1})",
+        "from_index": "slice({0}, {1}, cardinality({0}))",
+        "is_ascii": "(length(to_utf8({0})) = length({0}))",
+        "matches": "regexp_like({0}, {1})",
+        "md5": "lower(to_hex(md5(to_utf8({0}))))",
+        "normalize": "normalize({0}, NFC)",
+        "pieces": (
+            "flatten(transform(filter(sequence(0, 6), n -> n BETWEEN {1} AND least({2}, length({0}))), n -> "
+            "transform(sequence(1, length({0}) - n + 1), i -> '#' || substr({0}, i, n))))"
+        ),
+        "replace_all": "regexp_replace({0}, {1}, {2})",
+        "replace_keeping": "regexp_replace({0}, {1}, replace({2}, '&', '$1'))",
+        "shift_right": "bitwise_right_shift({0}, {1})",
+        "split": "split({0}, {1})",
+        "unicode_lower": f"translate(lower({{0}}), '{_NEW_CAPITALS}', '{_NEW_CAPITALS.lower()}')",
+        "wanted_words": "filter({0}, w -> length(w) BETWEEN 1 AND {1} AND NOT contains({2}, w))",
+    }
+
+    def type_name(self, kind: SqlType) -> str:
+        if isinstance(kind, sa.ARRAY):
+            return f"ARRAY({self.type_name(kind.item_type)})"
+        if isinstance(kind, sa.String):
+            return "VARCHAR"
+        return "DOUBLE" if isinstance(kind, sa.Float) else super().type_name(kind)
+
+    def exploded(self, rows: str, columns: list[str], arrays: list[str]) -> str:
+        listed = ", ".join(f"{'each' if column in arrays else 'packed'}.{column}" for column in columns)
+        unnested = f"UNNEST({', '.join(f'packed.{array}' for array in arrays)}) AS each ({', '.join(arrays)})"
+        return f"(SELECT {listed} \nFROM ({rows}) AS packed CROSS JOIN {unnested})"
+
+
+DIALECT = TrinoDialect()

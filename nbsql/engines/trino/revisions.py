@@ -1,0 +1,23 @@
+"""The Alembic revisions as Trino statements."""
+
+import re
+
+from alembic.ddl.impl import DefaultImpl
+
+from nbsql.engines import installing
+from nbsql.engines.trino.storage import Schema
+
+
+class TrinoImpl(DefaultImpl):
+    """Defining it tells Alembic of the dialect."""
+
+    __dialect__ = "trino"
+
+
+def revision_statements(schema: Schema, start: str | None) -> tuple[list[str], list[str]]:
+    """Those that change the tables, and those that record the revision."""
+    script = installing.revisions_sql("trino", schema.name, start, version_table_pk=False)
+    statements = [part.strip() for part in re.sub(r"(?m)^--.*", "", script).split(";\n") if part.strip()]
+    stamps = [s for s in statements if re.match(rf"(INSERT INTO|UPDATE) .*\.\W?{installing.VERSION_TABLE}\b", s)]
+    changes = [re.sub("^CREATE TABLE ", "CREATE TABLE IF NOT EXISTS ", s) for s in statements if s not in stamps]
+    return changes, stamps
