@@ -53,6 +53,11 @@ def test_sync_shrinks_only_when_allowed(book):
     assert "1 unchanged, 3 removed" in run("sync", "m", "one.csv", "--allow-shrink").err
 
 
+def test_a_text_column_with_no_values_is_pointed_out(book):
+    assert "Every text is empty" in run("evaluate", "m", "-", stdin="label,text\nyes,\nno,\n").err
+    assert run("evaluate", "m", "-", stdin="label,text\nyes,Macao\nno,\n").err == ""
+
+
 def test_classify(book):
     assert run("classify", "m", QUESTION).out == "yes\n"
     assert run("classify", "m", "Tokyo", "Macao", "--format", "json").json == [{"label": "no"}, {"label": "yes"}]

@@ -57,6 +57,7 @@ class BatchBuilder:
         self._types: dict[str, set[ValueType]] = {"id": set(), "label": set()}
         self._kept_types: dict[str, pa.DataType] = {}
         self._lookalikes = Lookalikes(rows.notes)
+        self._has_text: bool | None = None
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         for chunk in self._reader.chunks:
@@ -67,6 +68,8 @@ class BatchBuilder:
                 raise SourceError(f"{place}: {error}.") from None
         for parallel in self._parallels.values():
             parallel.check_spent()
+        if self._has_text is False and self._reader.hand_typed:
+            self._rows.notes.append("Every text is empty. Check that --text names the right column.")
 
     def _convert(self, chunk: Chunk) -> Iterator[pa.RecordBatch]:
         columns, count = self._reader.columns, len(chunk.positions)
@@ -80,6 +83,8 @@ class BatchBuilder:
         if columns.terms is None:
             fields["text"] = arrays.text_array([chunk.values[index] for index in columns.text])
             starts = arrays.offsets(fields["text"])
+            if count and not self._has_text:
+                self._has_text = bool(starts[count] > starts[0])
         else:
             fields["terms"], fields["counts"] = arrays.term_arrays(chunk.values[columns.terms])
         for number, index in enumerate(columns.keep):
