@@ -251,11 +251,17 @@ class Model:
         }
         return Evaluation(tally[0].get("method", "source"), **parts.pop("summary")[0], **parts, notes=_notes(opened))
 
-    def report(self, path: str | os.PathLike[str], source: Any = None, **options: Unpack[SourceOptions]) -> None:
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        source: Any = None,
+        labels: Iterable[Any] | None = None,
+        **options: Unpack[SourceOptions],
+    ) -> Path:
         """Write one self-contained page of the metrics, on a labelled source or by leave-one-out."""
         from nbsql.report import write_report
 
-        write_report(self, path, source, **options)
+        return write_report(self, path, source, labels, **options)
 
     def held_out(self) -> Records:
         """What the model would say of each training document, had it not been trained on it."""

@@ -132,7 +132,10 @@ def telling_terms(routine: Routine) -> None:
         .join(in_all, in_all.c.term == counts.c.term)
         .subquery("scored")
     )
-    rank = sa.func.row_number().over(partition_by=scored.c.label, order_by=[scored.c.score.desc(), scored.c.term])
+    # A word's many pieces would crowd out the words.
+    piece = sa.and_(model.char_ngrams != "0", sa.func.substr(scored.c.term, 1, 1) == "#")
+    order = [either(piece, 1, 0), scored.c.score.desc(), scored.c.term]
+    rank = sa.func.row_number().over(partition_by=scored.c.label, order_by=order)
     ranked = sa.select(scored, sa.cast(rank, INTEGER).label("rank")).subquery("ranked")
     routine.give(
         sa.select(*pick(ranked, "label rank term documents score"))

@@ -1,0 +1,39 @@
+import tempfile
+from pathlib import Path
+
+import click
+from support.postgres import PostgresServer
+
+from benchmarks import accuracy, bulk, chart, papers, small, storage, tuning, verbs
+from benchmarks.harness import Bench
+
+SUITES = {
+    "duckdb": bulk.on_duckdb,
+    "postgres": bulk.on_postgres,
+    "small": small.run,
+    "tuning": tuning.run,
+    "verbs": verbs.run,
+    "storage": storage.run,
+    "accuracy": accuracy.run,
+    "papers": papers.run,
+}
+
+
+@click.command(epilog=f"Suites: {', '.join(SUITES)}. With none named, all run.")
+@click.argument("suites", nargs=-1, type=click.Choice(list(SUITES)), metavar="[SUITE]...")
+@click.option("--repeats", default=3, show_default=True, help="Runs of each contender, of which the median counts.")
+@click.option("--only", default="", help="Run only the corpora whose name matches this regular expression.")
+@click.option("--images", type=Path, help="Write the charts to this folder.")
+def main(suites: tuple[str, ...], repeats: int, only: str, images: Path | None) -> None:
+    """Time nbsql beside its peers, and print the results as Markdown."""
+    with tempfile.TemporaryDirectory() as folder, PostgresServer() as server:
+        bench = Bench(Path(folder), server.url, server.process.pid, repeats, only, images)
+        for name in suites or SUITES:
+            print(f"\n### {name}\n", flush=True)
+            SUITES[name](bench)
+        if images and bench.ratios:
+            chart.ratios(bench.ratios, images / "speed.svg")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,54 @@
+"""Installed outside the checkout, it runs the demo and migrates a database. This needs a package index."""
+
+import ast
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.mark.skipif(os.environ.get("NBSQL_TEST_FULL") != "1", reason="installs from an index: set NBSQL_TEST_FULL=1")
+@pytest.mark.engines("postgres")
+@pytest.mark.parametrize("route", ["wheel", "git"])
+def test_installed_outside_the_checkout(route, new_place, tmp_path):
+    def run(*command):
+        return subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, text=True).stdout
+
+    programs, package = tmp_path / "venv" / "bin", f"git+{ROOT.as_uri()}"
+    run(sys.executable, "-m", "venv", "venv")
+    if route == "wheel":
+        run(programs / "pip", "wheel", "--no-deps", package)
+        [package] = tmp_path.glob("*.whl")
+    run(programs / "pip", "install", "--no-compile", package)
+
+    assert "nbsql train" in run(programs / "nbsql", "demo")
+    run(programs / "nbsql", "upgrade", "--db", new_place.url)
+    run(programs / "nbsql", "demo", "--db", new_place.url)
+    run(programs / "nbsql", "report", "demo", "--db", new_place.url, "--output", "report.html")
+    assert new_place.sql("SELECT model FROM nbsql.models") == [("demo",)]
+
+
+LAYERS = [
+    {"errors", "settings", "value_types"},
+    {"sql"},
+    {"sources", "outputs"},
+    {"engines"},
+    {"into", "predicting", "source_options", "transfer", "results", "display"},
+    {"database", "model"},
+]
+
+
+@pytest.mark.parametrize("height", range(len(LAYERS)))
+def test_imports_run_one_way(height):
+    allowed = set().union(*LAYERS[: height + 1])
+    files = [f for f in (ROOT / "nbsql").rglob("*.py") if f.relative_to(ROOT).parts[1].removesuffix(".py") in LAYERS[height]]
+    assert files
+    for file in files:
+        for node in ast.walk(ast.parse(file.read_text("utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.module.split(".")[0] == "nbsql":
+                imported = {f"{node.module}.{alias.name}".split(".")[1] for alias in node.names}
+                assert imported <= allowed, file
