@@ -52,8 +52,10 @@ class PostgresEngine(Engine):
                 execute(connection, "SELECT 1")
             if not (one_statement and native.autocommit):
                 stack.enter_context(native.transaction())
-                if access == "read" and not callers:
-                    session.fetch("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
+                if not callers:
+                    # Whatever the server's default, a writer that waited its turn must see the one before it.
+                    level = "REPEATABLE READ READ ONLY" if access == "read" else "READ COMMITTED"
+                    session.fetch(f"SET TRANSACTION ISOLATION LEVEL {level}")
             yield connection, session
             session.drop_stages()
 

@@ -21,7 +21,7 @@ BEGIN
 END
 $$;
 
--- Gives a query of given_id, id, label, weight, text, terms and counts, and of any column named kept_….
+-- Gives a query of given_id, id, label, weight, text, terms and counts, and of any column named kept_*.
 -- `roles` lists what the caller's columns are, in order. A column that is named for its role takes it, and the others
 -- take the roles that are left. The id may be left out; a weight may follow, and so may a term's count.
 CREATE OR REPLACE FUNCTION @schema@._source(
