@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from typing import Any
 
 import duckdb
@@ -110,7 +111,9 @@ class DuckEngine(Engine):
         # Stored SQL leaves the catalog out where it can, so that the file can be renamed.
         schema = runner.schema if ambiguous else quoted(self.schema)
         for statement in definitions.statements():
-            runner.execute(fill(statement, lambda _, name: f"{schema}.{name}"))
+            # A view loses the catalog from the names in it, but finds its own schema's tables unaided.
+            bare = ambiguous and statement.startswith("CREATE OR REPLACE VIEW")
+            runner.execute(fill(statement, partial(_stored_name, schema, bare)))
 
     def predict_arguments(self, scoring: Scoring) -> list[sa.ColumnElement[Any]]:
         return [
@@ -121,6 +124,10 @@ class DuckEngine(Engine):
     def close(self) -> None:
         if self._file:
             self._file.release()
+
+
+def _stored_name(schema: str, bare_tables: bool, kind: str, name: str) -> str:
+    return name if bare_tables and kind == "table" else f"{schema}.{name}"
 
 
 @contextmanager

@@ -64,6 +64,11 @@ class SharedFile:
         self._handle = self._connect(write or self.path == MEMORY)
         self._handle.execute("SET autoinstall_known_extensions = false")
         if self.path != MEMORY:
+            # Given a CSV or Parquet file, DuckDB opens a database in memory, where a training would be lost.
+            stored = "SELECT path FROM duckdb_databases() WHERE database_name = current_database()"
+            if self._handle.execute(stored).fetchall() == [(None,)]:
+                self._close()
+                raise DatabaseError(f"{self.path} is a data file, not a DuckDB database")
             threading.Thread(target=self._close_when_idle, args=[self._handle], daemon=True).start()
         return self._handle
 
