@@ -1,10 +1,16 @@
 """Predictions into a table, which is never overwritten unasked."""
 
+import json
+import re
 from dataclasses import dataclass
 
 from nbsql.engines.base import InDatabase, Row, Scoring, Session, Source, kept_names, quoted, split_name
+from nbsql.engines.installing import VERSION_TABLE
 from nbsql.errors import OutputError, SettingError, SourceError
 from nbsql.value_types import sql_type
+
+_MARKS = {"id", "text_digest", "model_version"}
+"""The columns that tell a table of predictions."""
 
 
 @dataclass(frozen=True)
@@ -21,14 +27,44 @@ class Into:
             raise SettingError("rescore goes with incremental")
 
 
+def _columns(session: Session, table: str) -> dict[str, str]:
+    return dict(session.describe(f"SELECT * FROM {table}"))
+
+
+def _scanned(session: Session, query: str) -> set[str]:
+    """The tables in a query's plan, and so those behind its views too."""
+    *_, plan = session.fetch(f"EXPLAIN (FORMAT JSON) SELECT * FROM (\n{query}\n) AS given")[0].values()
+    text = plan if isinstance(plan, str) else json.dumps(plan)
+    return set(re.findall(r'"(?:Relation Name|Table)": "((?:[^"\\]|\\.)*)"', text))
+
+
+def _is_source(session: Session, source: Source, table: str) -> bool:
+    """A query may consult earlier predictions, but any other table that it reads holds the user's own data."""
+    if not isinstance(source, InDatabase):
+        return False
+    return table == source.table or (
+        not _columns(session, table).keys() >= _MARKS
+        and bool(_scanned(session, source.query) & _scanned(session, f"SELECT * FROM {table}"))
+    )
+
+
+def _is_ours(session: Session, schema: str, parts: list[str]) -> bool:
+    """Whether the name is a private one of this nbsql schema, or of another in the same database."""
+    if len(parts) < 2 or not parts[-1].startswith("_"):
+        return False
+    version_table = ".".join(map(quoted, [*parts[:-1], VERSION_TABLE]))
+    return parts[-2].lower() == schema.lower() or session.find_table(version_table) is not None
+
+
 def _target(session: Session, schema: str, source: Source, into: Into) -> tuple[str, bool]:
     """The table as SQL, and whether it exists."""
-    session.lock_table(into.table.lower())
+    # By the last part, so that jobs take turns however each spells the name.
+    session.lock_table(split_name(into.table)[-1].lower())
     found = session.find_table(into.table)
     parts = split_name(found or into.table)
-    if len(parts) > 1 and parts[-2].lower() == schema.lower() and parts[-1].startswith("_"):
+    if _is_ours(session, schema, parts):
         raise OutputError(f'"{into.table}" is a name that nbsql keeps for itself: choose another')
-    if found and isinstance(source, InDatabase) and found == source.table:
+    if found and _is_source(session, source, found):
         raise OutputError(f'"{into.table}" is the source, which its predictions would overwrite: choose another table')
     if found and not (into.replace or into.incremental):
         raise OutputError(f'the table "{into.table}" exists: ask to replace its contents, or to score incrementally')
@@ -47,12 +83,31 @@ def _due(session: Session, scorable: str, target: str | None, version: int | Non
         )
     if target is None:
         return scorable, ids["all_rows"]
-    if not {"id", "text_digest", "model_version"} <= dict(session.describe(f"SELECT * FROM {target}")).keys():
+    if not _columns(session, target).keys() >= _MARKS:
         raise OutputError(f"{target} was not written by predict, so it cannot be added to")
     current = "stored.id = source.given_id AND stored.text_digest = source.digest"
     current += "" if version is None else f" AND stored.model_version = {version}"
     due = f"(SELECT * FROM {scorable} AS source WHERE NOT EXISTS (SELECT 1 FROM {target} AS stored WHERE {current}))"
     return due, ids["all_rows"]
+
+
+def _make_fit(session: Session, target: str, wanted: dict[str, str], incremental: bool) -> bool:
+    """Whether the table can take the predictions, and so keep its grants, its indexes and the views on it."""
+    stored = _columns(session, target)
+    if incremental and not (wanted.items() <= stored.items() and ("rank" in wanted or not _is_ranked(session, target))):
+        raise OutputError(f"{target} has other columns than these predictions: score it once with replace")
+    if not stored.keys() >= _MARKS or any(stored.get(name, kind) != kind for name, kind in wanted.items()):
+        return False
+    for name, kind in wanted.items():
+        if name not in stored:
+            session.fetch(f"ALTER TABLE {target} ADD COLUMN {quoted(name)} {kind}")
+    return True
+
+
+def _is_ranked(session: Session, target: str) -> bool:
+    return {"rank", "log_score"} <= _columns(session, target).keys() and bool(
+        session.fetch(f"SELECT 1 FROM {target} WHERE log_score IS NOT NULL LIMIT 1")
+    )
 
 
 def predict_into(
@@ -71,11 +126,7 @@ def predict_into(
         columns["label"] = f"CAST(label AS {sql_type(model['label_type'])})"
     columns |= {name: f"kept_{index}" for index, name in enumerate(kept_names(source))}
     rows = f"SELECT {', '.join(f'{value} AS {quoted(name)}' for name, value in columns.items())} FROM {scored}"
-    # A table that fits keeps its grants, its indexes and the views on it.
-    fits = exists and set(session.describe(rows)) <= set(session.describe(f"SELECT * FROM {target}"))
-    if exists and into.incremental and not fits:
-        raise OutputError(f"{target} has other columns than these predictions: score it once with replace")
-    if fits:
+    if exists and _make_fit(session, target, dict(session.describe(rows)), into.incremental):
         session.fetch(f"DELETE FROM {target}" + (f" WHERE id IN (SELECT id FROM {scored})" if into.incremental else ""))
         session.fetch(f"INSERT INTO {target} ({', '.join(map(quoted, columns))}) {rows}")
     else:
