@@ -3,8 +3,10 @@
 import json
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -14,6 +16,7 @@ from nbsql.errors import OutputError, SourceError
 from nbsql.settings import SETTINGS
 from nbsql.sources import Rows
 from nbsql.sql import lifecycle, opening
+from nbsql.value_types import SPELLINGS
 
 FORMAT = 1
 
@@ -36,32 +39,36 @@ _ROWS_A_BATCH = 4096
 def export_model(session: Session, name: str, path: Path) -> int:
     [model] = session.run(opening._open, model=name, for_scoring=True)
     schema = _SCHEMA.with_metadata({_KEY: json.dumps({"format": FORMAT} | {key: model[key] for key in _STORED})})
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    partial = path.parent / f".nbsql-{uuid4().hex}.partial"
     try:
-        with pq.ParquetWriter(partial, schema, compression="zstd") as writer:
+        with pq.ParquetWriter(partial, schema, compression="zstd", write_page_checksum=True) as writer:
             for keys in session.run(lifecycle._export_ranges, model=name):
                 writer.write_table(session.arrow(lifecycle._export, model=name, **keys).cast(schema))
         partial.replace(path)
     except OSError as error:
         raise OutputError(f"cannot write {path}: {os.strerror(error.errno) if error.errno else error}") from error
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
     return int(model["documents"])
 
 
 def read_model(path: Path) -> tuple[dict[str, Any], Rows]:
     try:
-        file = pq.ParquetFile(path)
+        file = pq.ParquetFile(path, page_checksum_verification=True)
         stored = json.loads((file.schema_arrow.metadata or {})[_KEY])
+        is_newer = stored["format"] > FORMAT
     except FileNotFoundError as error:
         raise SourceError(f"there is no file {path}") from error
-    except (OSError, KeyError, ValueError) as error:
-        raise SourceError(f"{path} is not a model that nbsql exported") from error
-    if stored.get("format") != FORMAT:
-        raise SourceError(f"{path} is in format {stored.get('format')}, from a newer nbsql: upgrade the nbsql package")
+    except (OSError, KeyError, TypeError, ValueError) as error:
+        raise SourceError(f"{path} is not a model that nbsql exported, or it is damaged") from error
+    if is_newer:
+        raise SourceError(f"{path} is in format {stored['format']}, from a newer nbsql: upgrade the nbsql package")
     if (
         not stored.keys() >= set(_STORED)
-        or file.schema_arrow.names != _SCHEMA.names
+        or not file.schema_arrow.equals(_SCHEMA)
+        # The types are later written into SQL.
+        or not all(stored[key] in list(SPELLINGS) for key in ("id_type", "label_type"))
         or file.metadata.num_rows != stored["documents"]
     ):
         raise SourceError(f"{path} was changed after it was exported")
