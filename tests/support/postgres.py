@@ -2,10 +2,12 @@
 
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
 import time
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -68,6 +70,16 @@ class PostgresServer:
             else:
                 return self
         raise RuntimeError(f"PostgreSQL did not start:\n{(self.home / 'log').read_text()[-2000:]}")
+
+    def kill(self):
+        """kill -9 the server and every backend. Each leads a process group of its own, so they are listed first."""
+        self.process.send_signal(signal.SIGSTOP)
+        children = subprocess.run(["pgrep", "-P", str(self.process.pid)], capture_output=True, check=False).stdout
+        for child in children.split():
+            with suppress(ProcessLookupError):
+                os.kill(int(child), signal.SIGKILL)
+        self.process.kill()
+        self.process.wait()
 
     def __enter__(self):
         return self.start()
