@@ -60,7 +60,7 @@ class Model:
         With `tune`, the settings that are not given are then searched, by `metric`, and the model is calibrated.
         """
         if metric is not None and not tune:
-            raise SettingError("metric goes with tune")
+            raise SettingError("--metric (metric=) goes with --tune (tune=True)")
         return self._write("train", source, labels, dict(options), (metric or "accuracy") if tune else None)
 
     def sync(
@@ -245,11 +245,16 @@ class Model:
             rows = session.run(
                 evaluation._metrics, **{name: [row[name] for row in tally] or None for name in evaluation.TALLY}
             )
+            known = {row["label"] for row in session.view("priors", self.name)}
+        notes = _notes(opened)
+        if unknown := sorted({row["actual"] for row in tally} - known):
+            listed = ", ".join(map(repr, unknown[:10])) + (", …" if len(unknown) > 10 else "")
+            notes = [*notes, f"The model lacks these labels, so their documents count as errors: {listed}."]
         parts: dict[str, Any] = {
             part: _typed(stored, columns.split(), (row for row in rows if row["part"] == part))
             for part, columns in evaluation.PARTS.items()
         }
-        return Evaluation(tally[0].get("method", "source"), **parts.pop("summary")[0], **parts, notes=_notes(opened))
+        return Evaluation(tally[0].get("method", "source"), **parts.pop("summary")[0], **parts, notes=notes)
 
     def report(
         self,

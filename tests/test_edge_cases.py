@@ -47,7 +47,9 @@ def test_one_label(model):
     assert model.predict("aa") == {"label": "x", "probability": 1.0, "known_terms": 1}
     explanation = model.explain("aa")
     assert (explanation.label, explanation.runner_up, explanation.log_odds) == ("x", None, 0)
-    assert model.evaluate(["aa", "bb"], ["x", "y"]).accuracy == 0.5
+    evaluation = model.evaluate(["aa", "bb"], ["x", "y"])
+    assert evaluation.accuracy == 0.5
+    assert "lacks these labels" in evaluation.notes[0]
     assert model.evaluate().documents == 1
 
 

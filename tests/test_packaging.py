@@ -38,7 +38,7 @@ LAYERS = [
     {"sources", "outputs"},
     {"engines"},
     {"into", "predicting", "source_options", "transfer", "results", "display"},
-    {"database", "model"},
+    {"database", "model", "report"},
 ]
 
 

@@ -50,20 +50,18 @@ def gather(model: Model, source: Any, labels: Iterable[Any] | None, options: Sou
                 f"this role may not read the training documents ({error}): give a labelled source to report on"
             ) from error
         suspects = None
-    terms = _top_terms(model, has_pieces=info.char_ngrams != "0")
+    terms = _top_terms(model)
     notes = list(evaluation.notes) if evaluation else []
     if model.info().version != info.version:
         notes.append("The model changed while this report was made, so its parts may disagree.")
     return Findings(info, described, evaluation, priors, terms, suspects, notes)
 
 
-def _top_terms(model: Model, has_pieces: bool) -> dict[Any, list[Record]]:
-    """The pieces of one telling word would fill a list, so whole words go first."""
-    rows = model.terms(TERMS_A_LABEL * (8 if has_pieces else 1))
+def _top_terms(model: Model) -> dict[Any, list[Record]]:
     terms: dict[Any, list[Record]] = defaultdict(list)
-    for row in sorted(rows, key=lambda row: has_pieces and row.term.startswith("#")):
+    for row in model.terms(TERMS_A_LABEL):
         # A score of 0 or less marks a term that is no more common here than elsewhere.
-        if row.score > 0 and len(terms[row.label]) < TERMS_A_LABEL:
+        if row.score > 0:
             terms[row.label].append(row)
     return terms
 

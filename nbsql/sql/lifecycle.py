@@ -51,7 +51,10 @@ def _vacate(routine: Routine) -> None:
     with routine.when(old.model_id.is_not(None)):
         routine.refuse(
             ModelError,
-            (replace.is_not(True), sentence('model "', name, '" exists; to overwrite it, ask to replace it')),
+            (
+                replace.is_not(True),
+                sentence('model "', name, '" exists; to overwrite it, ask to replace it (--replace, or replace)'),
+            ),
             (old.follows.is_not(None), sentence('model "', name, '" follows a table: unfollow it first')),
         )
         _clear(routine, old)
