@@ -1,4 +1,7 @@
-"""A test that takes `place`, `db`, `model` or `new_place` runs once on each engine."""
+"""A test that takes `place`, `db`, `model` or `new_place` runs once on each engine.
+
+Trino takes seconds for what the others do in milliseconds, so it runs only the tests that are marked `core`.
+"""
 
 import os
 from contextlib import ExitStack, contextmanager
@@ -6,7 +9,7 @@ from functools import cache
 
 import pytest
 from hypothesis import HealthCheck, settings
-from support.places import Place, postgres_database
+from support.places import Place, TrinoPlace, postgres_database
 from support.postgres import PostgresServer
 
 settings.register_profile(
@@ -14,11 +17,18 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+_NO_CLUSTER = "needs a Trino cluster: run scripts/trino-cluster pytest -m trino"
+TRINO = pytest.param(
+    "trino", marks=[pytest.mark.trino, pytest.mark.skipif("NBSQL_TEST_TRINO" not in os.environ, reason=_NO_CLUSTER)]
+)
+
 
 def pytest_generate_tests(metafunc):
     if "engine" in metafunc.fixturenames:
         only = metafunc.definition.get_closest_marker("engines")
-        metafunc.parametrize("engine", only.args if only else ["duckdb", "postgres"])
+        is_core = metafunc.definition.get_closest_marker("core")
+        engines = only.args if only else ["duckdb", "postgres", *(["trino"] if is_core else [])]
+        metafunc.parametrize("engine", [TRINO if engine == "trino" else engine for engine in engines])
 
 
 @pytest.fixture(autouse=True)
@@ -41,9 +51,11 @@ def open_place(find_postgres, tmp_path_factory):
         with ExitStack() as stack:
             if engine == "duckdb":
                 url = str(tmp_path_factory.mktemp("duckdb") / "models.duckdb")
+            elif engine == "trino":
+                url = os.environ["NBSQL_TEST_TRINO"]
             else:
                 url = stack.enter_context(postgres_database(find_postgres()))
-            place = Place(engine, url)
+            place = (TrinoPlace if engine == "trino" else Place)(engine, url)
             stack.callback(place.db.close)
             yield place
 
@@ -79,6 +91,10 @@ def new_place(engine, open_place):
     """A database of the test's own, with nothing installed. On DuckDB, the file does not exist yet."""
     with open_place(engine) as fresh:
         yield fresh
+        if engine == "trino":
+            # There is one catalog, which the other tests expect to find installed.
+            fresh.empty()
+            fresh.db.upgrade()
 
 
 @pytest.fixture

@@ -1,6 +1,8 @@
 """A database for a test, with plain SQL access that does not go through nbsql."""
 
+import re
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import duckdb
@@ -65,6 +67,48 @@ class Place:
         for kind, name in self.sql(made):
             quoted = name.replace('"', '""')
             self.sql(f'DROP {"VIEW" if kind == "VIEW" else "TABLE"} IF EXISTS "{quoted}" CASCADE')
+
+
+class TrinoPlace(Place):
+    """The schemas "nbsql" and "default" of a catalog that the tests have to themselves, one at a time."""
+
+    def __init__(self, engine, url):
+        super().__init__(engine, url)
+        self.empty()
+
+    def sql(self, statement, user=None):
+        import trino
+
+        url = sa.make_url(self.url)
+        with trino.dbapi.connect(url.host, url.port, user or url.username, catalog=url.database, schema="default") as c:
+            return [tuple(row) for row in c.cursor().execute(statement).fetchall()]
+
+    def table(self, name, columns, rows):
+        super().table(name, re.sub(r"(?i)(?<=[\w\"] )text\b", "VARCHAR", columns).replace(" PRIMARY KEY", ""), rows)
+
+    def sqlalchemy_engine(self, **options):
+        return sa.create_engine(self.url, poolclass=sa.NullPool, **options)
+
+    def empty(self):
+        for schema in ("nbsql", "default"):
+            self.sql(f"DROP SCHEMA IF EXISTS {schema} CASCADE")
+        self.sql("CREATE SCHEMA default")
+
+    def clear(self):
+        """Emptying the tables side by side is several times as fast as dropping each model."""
+        listed = self.sql(
+            "SELECT table_schema, table_name, table_type FROM information_schema.tables "
+            "WHERE table_schema IN ('nbsql', 'default')"
+        )
+        statements = []
+        for schema, name, kind in listed:
+            quoted = name.replace('"', '""')
+            if schema == "default" or name.startswith("_stage"):
+                statements.append(f'DROP {"VIEW" if kind == "VIEW" else "TABLE"} {schema}."{quoted}"')
+            elif kind != "VIEW" and name != "_version":
+                statements.append(f"DELETE FROM nbsql.{name}")
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(self.sql, statements))
 
 
 def literal(value):

@@ -27,9 +27,11 @@ class TrinoDialect(Dialect):
         "matches": "regexp_like({0}, {1})",
         "md5": "lower(to_hex(md5(to_utf8({0}))))",
         "normalize": "normalize({0}, NFC)",
+        # A lambda may not hold a subquery, so the arguments come in as a row.
         "pieces": (
-            "flatten(transform(filter(sequence(0, 6), n -> n BETWEEN {1} AND least({2}, length({0}))), n -> "
-            "transform(sequence(1, length({0}) - n + 1), i -> '#' || substr({0}, i, n))))"
+            "flatten(transform(ARRAY[ROW({0}, {1}, {2})], p -> flatten(transform("
+            "filter(sequence(0, 6), n -> n BETWEEN p[2] AND least(p[3], length(p[1]))), n -> "
+            "transform(sequence(1, length(p[1]) - n + 1), i -> '#' || substr(p[1], i, n))))))"
         ),
         "replace_all": "regexp_replace({0}, {1}, {2})",
         "replace_keeping": "regexp_replace({0}, {1}, replace({2}, '&', '$1'))",

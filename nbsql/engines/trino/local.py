@@ -1,17 +1,20 @@
-"""Steps that read only variables and the models' rows. DuckDB answers one in a millisecond, and Trino in a hundred."""
+"""Steps that read no more than a few rows of a model.
 
-from collections.abc import Mapping
+The client's DuckDB answers one in milliseconds, where Trino takes a round trip and up to seconds to plan it.
+"""
+
+from collections.abc import Callable
 from typing import Any
 
 import duckdb
 
 from nbsql.engines.base import Row
 from nbsql.engines.duckdb.dialect import DIALECT as DUCKDB
-from nbsql.engines.runner import compiled
-from nbsql.errors import SourceError
-from nbsql.sql.dialect import Dialect, fill
-from nbsql.sql.elements import SLOT_MARK, Query, SqlType
-from nbsql.sql.tables import MODELS
+from nbsql.engines.runner import Runner
+from nbsql.sql.dialect import Dialect
+from nbsql.sql.elements import Query, SqlType
+from nbsql.sql.routine import Append, Delete, Insert, Merge, Update
+from nbsql.sql.tables import MODELS, Table
 
 
 def models_relation(dialect: Dialect, models: list[Row]) -> str:
@@ -22,22 +25,39 @@ def models_relation(dialect: Dialect, models: list[Row]) -> str:
     return f"(SELECT * FROM (VALUES {rows}) AS held ({', '.join(MODELS.columns)}) WHERE model IS NOT NULL)"
 
 
-class Calculator:
-    def __init__(self) -> None:
+class LocalRunner(Runner):
+    def __init__(self, models: Callable[[], list[Row]]) -> None:
+        super().__init__(DUCKDB)
+        self._models = models
         self._connection = duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})
 
-    def rows(self, query: Query, values: Mapping[str, tuple[Any, SqlType]], models: list[Row]) -> list[Row]:
-        def resolve(kind: str, name: str) -> str:
-            if kind == "table":
-                return models_relation(DUCKDB, models)
-            literal = DUCKDB.literal(*values[f"{kind}:{name}"])
-            if SLOT_MARK in literal:
-                raise SourceError(f"{name.rpartition('.')[2]} holds a NUL character, which no database can store")
-            return literal
-
-        result = self._connection.execute(fill(compiled(query, DUCKDB), resolve))
+    def fetch(self, sql: str) -> list[Row]:
+        result = self._connection.execute(sql)
         names = [column[0] for column in result.description]
         return [dict(zip(names, row, strict=True)) for row in result.fetchall()]
+
+    def rows_under(self, values: dict[str, tuple[Any, SqlType]], query: Query) -> list[Row]:
+        """With another runner's variables."""
+        self._values = values
+        return self.rows(query)
+
+    def hold(self, table: Table, rows: list[Row]) -> None:
+        """Take these rows for the table's."""
+        import pyarrow as pa
+
+        self._connection.register("given", pa.table({name: [row[name] for row in rows] for name in table.columns}))
+        typed = ", ".join(f"CAST({name} AS {DUCKDB.type_name(kind)}) AS {name}" for name, kind in table.columns.items())
+        self.stage(table.name, f"SELECT {typed} FROM given")
+
+    def table(self, name: str) -> str:
+        return models_relation(DUCKDB, self._models()) if name == MODELS.name else name
+
+    def stage(self, name: str, sql: str) -> str:
+        self._connection.execute(f"CREATE OR REPLACE TABLE {name} AS {sql}")
+        return name
+
+    def change(self, step: Insert | Append | Merge | Delete | Update) -> None:
+        raise NotImplementedError("the client only reads")
 
     def close(self) -> None:
         self._connection.close()

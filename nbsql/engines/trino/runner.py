@@ -16,16 +16,16 @@ from nbsql.engines.runner import Runner, compiled
 from nbsql.engines.trino import committing
 from nbsql.engines.trino.client import Client
 from nbsql.engines.trino.dialect import DIALECT
-from nbsql.engines.trino.local import Calculator, models_relation
+from nbsql.engines.trino.local import LocalRunner, models_relation
 from nbsql.engines.trino.storage import TOMBSTONES, Schema, Version
 from nbsql.errors import DatabaseError
 from nbsql.sql.elements import SLOT_MARK, Expr, Query, named, slot
 from nbsql.sql.routine import Append, Delete, Insert, Merge, Update
 from nbsql.sql.tables import MODELS, Table
 
-_KEPT = {"changes", "delta"}
+_KEPT = {"changes", "leaving", "delta"}
 """Stages that are costly and read often. Any other stays a query, which is safe since batches never change."""
-_FEW_ROWS = {"label_ids", "totals", "text_terms"}
+_FEW_ROWS = {"label_ids", "totals"}
 _INLINE_ROWS, _INLINE_CHARACTERS = 500, 30_000
 _READS_DATA = re.compile(f"{SLOT_MARK}(stage:|table:(?!{MODELS.name}{SLOT_MARK}))")
 
@@ -50,11 +50,13 @@ class TrinoRunner(Runner):
         """The source is small and came from the client, so its stages may be carried in the statements' text."""
         self.tokenizing = False
         """Whether even a query that reads no table is Trino's to answer."""
+        self.piecemeal = False
+        """Whether to run a union one branch at a time."""
         self.locked: dict[str, Version] = {}
         self._written = Version(0)
         """A write changes one model: the last that it claimed."""
         self.in_use: set[int] = set()
-        self._calculator = Calculator()
+        self.local = LocalRunner(self._models)
         self._appended: dict[str, list[int]] = {}
         self._working_tables: list[str] = []
 
@@ -64,8 +66,10 @@ class TrinoRunner(Runner):
     def rows(self, query: Query) -> list[Row]:
         sql = compiled(query, DUCKDB)
         if _READS_DATA.search(sql) or (self.tokenizing and "regexp_extract_all" in sql):
-            return super().rows(query)
-        return self._calculator.rows(query, self._values, self._models())
+            # Trino allows a query 150 stages, which the parts of `check` pass when they are put together.
+            parts = query.selects if self.piecemeal and isinstance(query, sa.CompoundSelect) else [query]
+            return [row for part in parts for row in self.fetch(self.sql(part))]
+        return self.local.rows_under(self._values, query)
 
     def bind(self, name: str, types: Mapping[str, Any], row: Row) -> None:
         super().bind(name, types, row)
@@ -85,7 +89,7 @@ class TrinoRunner(Runner):
 
     def stage(self, name: str, sql: str) -> str:
         if name in _FEW_ROWS or (name in _KEPT and self.in_hand):
-            return self._inlined(sql) or (self.keep(sql)[0] if self.locked else f"({sql})")
+            return self._inlined(sql) or self.keep(sql)[0]
         return self.keep(sql)[0] if name in _KEPT else f"({sql})"
 
     def _inlined(self, sql: str) -> str | None:
@@ -202,7 +206,7 @@ class TrinoRunner(Runner):
                 self.fetch(f"DELETE FROM {self.schema.at(table)} WHERE batch IN ({', '.join(map(str, batches))})")
 
     def close(self) -> None:
-        self._calculator.close()
+        self.local.close()
         with suppress(DatabaseError):
             while self._working_tables:
                 committing.drop(self.client, self.schema, self._working_tables.pop())

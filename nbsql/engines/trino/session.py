@@ -16,9 +16,10 @@ from nbsql.engines.trino.dialect import DIALECT
 from nbsql.engines.trino.runner import TrinoRunner
 from nbsql.errors import SettingError
 from nbsql.sources.rows import Rows
-from nbsql.sql import calibration, evaluation, explaining, flat_scoring, held_out, tuning
+from nbsql.sql import calibration, evaluation, explaining, flat_scoring, held_out, lifecycle, opening, tuning
 from nbsql.sql.flat_scoring import Shape
 from nbsql.sql.routine import Definition
+from nbsql.sql.tables import COUNTS, LABELS
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -32,6 +33,7 @@ _ELSEWHERE: dict[Definition, str] = {
 }
 """Leave-one-out names its CTEs many times over, and Trino would plan and run each one every time."""
 _ROWS_A_TABLE = 50_000
+_TERMS_A_STATEMENT = 2000
 
 
 def _needs_another_engine(verb: str) -> SettingError:
@@ -42,8 +44,25 @@ class TrinoSession(RunSession[TrinoRunner]):
     def run(self, definition: Definition, /, **arguments: Any) -> list[Row]:
         if definition in _ELSEWHERE:
             raise _needs_another_engine(_ELSEWHERE[definition])
+        if definition in (explaining.explain, flat_scoring._predict_text):
+            return self._on_one_text(definition, arguments)
+        self._runner.piecemeal = definition is lifecycle._verify
         self._runner.tokenizing = definition is explaining.tokenize
         return super().run(definition, **arguments)
+
+    def _on_one_text(self, definition: Definition, arguments: Row) -> list[Row]:
+        """Only the labels and the counts of the text's terms are needed, so fetch those and finish here."""
+        runner, local, model = self._runner, self._runner.local, arguments["model"]
+        [stored] = self.run(opening._open, model=model, for_scoring=True)
+        runner.in_use.add(stored["model_id"])
+        found = local.run(local.dialect.routine(explaining.tokenize), {"model": model, "text": arguments["text"]})
+        counts = []
+        for start in range(0, len(found), _TERMS_A_STATEMENT):
+            terms = ", ".join(DIALECT.quote_text(row["term"]) for row in found[start : start + _TERMS_A_STATEMENT])
+            counts += self.fetch(f"SELECT * FROM {runner.table(COUNTS.name)} WHERE term IN ({terms})")
+        local.hold(COUNTS, counts)
+        local.hold(LABELS, self.fetch(f"SELECT * FROM {runner.table(LABELS.name)}"))
+        return local.run(local.dialect.routine(definition), arguments)
 
     def view(self, name: str, model: str | None = None) -> list[Row]:
         """From the versions that the session has pinned, where the stored view would read the newest."""
