@@ -34,7 +34,7 @@ _CONTENT = "label weight digest"
 
 
 def survey(routine: Routine, options: Record) -> tuple[Relation, Record]:
-    """Refuse a source that cannot be right. Gives its rows without their text, and figures about them."""
+    """Refuse a source that cannot be right. Gives its rows, staged without their text, and figures about them."""
     source = tables.source()
     weight = sa.func.coalesce(source.c.weight, 1)
     # A blank label, or a weight of 0, says that the row is not a training document.
@@ -42,9 +42,8 @@ def survey(routine: Routine, options: Record) -> tuple[Relation, Record]:
     size = sa.func.coalesce(
         Spelled("bytes", BIGINT, source.c.text), 8 * Spelled("cardinality", BIGINT, source.c.terms), 0
     )
-    rows = sa.select(*pick(source, "position id digest"), *named(label=label, weight=weight, size=size)).subquery(
-        "rows"
-    )
+    content = named(label=label, weight=weight, digest=source.c.digest, size=size)
+    rows = routine.stage("incoming", sa.select(*pick(source, "position id"), *content), batches=("source",))
 
     def first(condition: Expr) -> Expr:
         return sa.func.min(rows.c.position).filter(condition)
@@ -147,20 +146,19 @@ def _ids_by_content(rows: Relation, model: Record, prefix: Expr) -> Select:
     return _with_ids(new, id).outerjoin_from(new, old, sa.and_(_same_content(new, old), old.c.copy == new.c.copy))
 
 
-def incoming(routine: Routine, model: Record, rows: Relation, figures: Record, options: Record) -> Relation:
-    """Stage the rows that may change the model, each with an id of its own."""
-    with routine.when(options.ids != "none"):
-        with routine.when(figures.ids < figures.identified):
-            routine.stage("incoming", _distinct_ids(routine, rows, options))
-        with routine.otherwise():
-            staged = routine.stage("incoming", _with_ids(rows, rows.c.id))
-    with routine.otherwise():
+def identify(routine: Routine, model: Record, rows: Relation, figures: Record, options: Record) -> None:
+    """Leave in the stage only rows that may change the model, each with an id of its own."""
+
+    def keep(query: Select) -> None:
+        routine.stage(rows.name, sa.select(routine.stage("identified", query)))
+
+    with routine.when(figures.ids < figures.identified):
+        keep(_distinct_ids(routine, rows, options))
+    with routine.when(options.ids == "none"):
         source = routine.values("whole", fingerprint=scalar(_fingerprint(rows)))
         with routine.when(sa.and_(model.documents > 0, sa.or_(options.verb == "sync", options.retokenize))):
             # The version keeps new ids apart from those that an earlier state of the same file left.
-            routine.stage(
-                "incoming", _ids_by_content(rows, model, _prefix(sentence(source.fingerprint, model.version)))
-            )
+            keep(_ids_by_content(rows, model, _prefix(sentence(source.fingerprint, model.version))))
         with routine.otherwise():
             made = routine.values("made", prefix=_prefix(source.fingerprint))
             documents = rows_of(DOCUMENTS, model.model_id)
@@ -170,8 +168,7 @@ def incoming(routine: Routine, model: Record, rows: Relation, figures: Record, o
             with routine.when(sa.and_(~before.trained, model.documents == figures.labelled)):
                 routine.values("before", trained=scalar(_fingerprint(_stored(model))) == source.fingerprint)
             new = sa.and_(rows.c.label.is_not(None), before.trained.is_not(True))
-            routine.stage("incoming", _with_ids(rows, sentence(made.prefix, "-", rows.c.position)).where(new))
-    return staged
+            keep(_with_ids(rows, sentence(made.prefix, "-", rows.c.position)).where(new))
 
 
 def compare(routine: Routine, model: Record, incoming: Relation, options: Record) -> tuple[Relation, Relation]:

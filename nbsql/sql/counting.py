@@ -15,6 +15,7 @@ from nbsql.sql.elements import (
     double,
     either,
     named,
+    one_of,
     pick,
     total,
 )
@@ -38,9 +39,9 @@ def valued(occurrences: Relation, model: Record, name: str = "valued") -> Relati
     norms = sa.select(key, squares).where(is_log).group_by(key).subquery("norms")
     columns = pick(occurrences, "document_key term count")
     scaled = sa.select(*columns, (value / estimates.scale(norms.c.squares, model)).label("value"))
-    return sa.union_all(
-        sa.select(*columns, value.label("value")).where(~is_log),
-        scaled.join_from(occurrences, norms, norms.c.document_key == key).where(is_log),
+    return one_of(
+        (~is_log, sa.select(*columns, value.label("value")).where(~is_log)),
+        (is_log, scaled.join_from(occurrences, norms, norms.c.document_key == key).where(is_log)),
     ).subquery(name)
 
 

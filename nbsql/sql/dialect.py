@@ -9,7 +9,19 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.elements import ClauseElement
 
 from nbsql.sql import terms, weights
-from nbsql.sql.elements import DOUBLE, SLOT_MARK, Exploded, Expr, Query, Record, Relation, Spelled, SqlType, scalar
+from nbsql.sql.elements import (
+    DOUBLE,
+    SLOT_MARK,
+    Exploded,
+    Expr,
+    Query,
+    Record,
+    Relation,
+    Spelled,
+    SqlType,
+    double,
+    scalar,
+)
 from nbsql.sql.routine import Definition, Routine
 from nbsql.sql.tables import MODELS, Table
 
@@ -23,6 +35,7 @@ class Dialect:
         "element": "({0})[{1}]",
         "from_index": "({0})[{1}:]",
         "split": "string_to_array({0}, {1})",
+        "by_settings": "{0}",
         "cardinality": "cardinality({0})",
         "replace_all": "regexp_replace({0}, {1}, {2}, 'g')",
         "replace_keeping": r"regexp_replace({0}, {1}, replace({2}, '&', '\1'), 'g')",
@@ -75,6 +88,10 @@ class Dialect:
         # These two may name a column, but not a function's parameter or result.
         return f'"{name}"' if name in ("position", "precision") else self._core.identifier_preparer.quote(name)
 
+    def choice(self, conditions: list[Expr], branches: Callable[[], list[str]]) -> str | None:
+        """SQL that leaves it to run time to keep one of the branches, the last if no condition holds; or None."""
+        return None
+
     def exploded(self, rows: str, columns: list[str], arrays: list[str]) -> str:
         listed = ", ".join(f"unnest(packed.{c}) AS {c}" if c in arrays else f"packed.{c}" for c in columns)
         return f"(SELECT {listed} \nFROM ({rows}) AS packed)"
@@ -126,6 +143,14 @@ class _Compiler(PGCompiler):
         test = "IS NOT" if isinstance(binary.right, sa.Null) else "IS DISTINCT FROM"
         return f"{self.process(binary.left, **kw)} {test} {self.process(binary.right, **kw)}"
 
+    def visit_compound_select(self, cs: Any, *arguments: Any, **kw: Any) -> str:
+        def branches() -> list[str]:
+            return [self.process(query, asfrom=True, literal_binds=True) for query in cs.selects]
+
+        conditions = cs.get_execution_options().get("conditions")
+        chosen = conditions and self.dialect.owner.choice(conditions[:-1], branches)
+        return chosen or str(super().visit_compound_select(cs, *arguments, **kw))  # type: ignore[no-untyped-call]
+
     def visit_typeclause(self, typeclause: Any, **kw: Any) -> str:
         return self.dialect.owner.type_name(typeclause.type)
 
@@ -151,6 +176,13 @@ def _compile_spelled(operation: Spelled, compiler: _Compiler, **kw: Any) -> str:
     spellings = compiler.dialect.owner.spellings
     if operation.name == "unicode_words" and operation.name not in spellings:
         return compiler.process(terms.unicode_words(*operation.clauses), **kw)
+    if isinstance(case := next(iter(operation.clauses), None), sa.Case) and operation.name == "by_settings":
+        values = [*(value for _, value in case.whens), case.else_]
+        chosen = compiler.dialect.owner.choice(
+            [condition for condition, _ in case.whens], lambda: [compiler.process(double(v), **kw) for v in values]
+        )
+        if chosen:
+            return chosen
     arguments = [compiler.process(argument, **kw) for argument in operation.clauses]
     return spellings[operation.name].format(*arguments, all=", ".join(arguments))
 

@@ -102,6 +102,17 @@ def explode(name: str, rows: Query, *arrays: str) -> Relation:
     return Exploded(rows, arrays).alias(name)
 
 
+def by_settings(*cases: tuple[Expr, Any], otherwise: Any) -> Expr:
+    """A CASE of doubles. Where its conditions are on variables alone, an engine may settle it before it runs."""
+    return Spelled("by_settings", DOUBLE, sa.case(*cases, else_=otherwise))
+
+
+def one_of(*branches: tuple[Expr, Select]) -> Query:
+    """A union of queries, of which only the first whose condition holds has rows. It may be settled early too."""
+    union = sa.union_all(*(query for _, query in branches))
+    return union.execution_options(conditions=[condition for condition, _ in branches])
+
+
 def array(*items: Any, of: SqlType) -> Expr:
     return Spelled("array", sa.ARRAY(of), *items)
 

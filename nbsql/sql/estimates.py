@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from nbsql.sql.elements import DOUBLE, Expr, Record, double, either, greatest, ln
+from nbsql.sql.elements import DOUBLE, Expr, Record, by_settings, double, either, greatest, ln
 
 
 class Estimate(NamedTuple):
@@ -102,11 +102,11 @@ class Cell:
 
 
 def by_variant(settings: Record, *, uniform: Any, corpus: Any, bernoulli: Any, complement: Any) -> Expr:
-    return sa.case(
+    return by_settings(
         (settings.event_model == "bernoulli", bernoulli),
         (settings.event_model == "complement", complement),
         (settings.smoothing == "corpus", corpus),
-        else_=uniform,
+        otherwise=uniform,
     )
 
 
@@ -174,21 +174,24 @@ def absence_gap(cell: Cell) -> Expr:
 
 def absence(cell: Cell, gaps: Expr) -> Expr:
     """Bernoulli's Σ ln(1 − θ_ck) over the whole vocabulary, given the label's sum of `absence_gap`."""
-    return either(cell.settings.event_model == "bernoulli", cell.V * ln(cell.unseen.absent.theta) + gaps, ZERO)
+    is_bernoulli = cell.settings.event_model == "bernoulli"
+    return by_settings((is_bernoulli, cell.V * ln(cell.unseen.absent.theta) + gaps), otherwise=ZERO)
 
 
 def term_value(count: Expr, settings: Record) -> Expr:
     """What a term's count in a document is worth, before `scale`."""
-    return sa.case(
+    return by_settings(
         (sa.or_(settings.weighting == "binary", settings.event_model == "bernoulli"), double(1)),
         (settings.weighting == "log", ln(double(count) + 1)),
-        else_=double(count),
+        otherwise=double(count),
     )
 
 
 def scale(squares: Expr, settings: Record) -> Expr:
     """The divisor of a document's values, given the sum of their squares."""
-    return either(sa.and_(settings.weighting == "log", squares > 0), sa.func.sqrt(squares, type_=DOUBLE), double(1))
+    return by_settings(
+        (settings.weighting == "log", either(squares > 0, sa.func.sqrt(squares), 1)), otherwise=double(1)
+    )
 
 
 def prior(settings: Record, N_c: Expr, stated: Expr, partition: Expr | list[Expr]) -> Expr:
@@ -201,10 +204,11 @@ def prior(settings: Record, N_c: Expr, stated: Expr, partition: Expr | list[Expr
         return sa.func.sum(value, type_=DOUBLE).over(partition_by=partition)
 
     share = over_labels(either(stated.is_not(None), N_c)) / over_labels(N_c)
-    return sa.case(
+    fitted = N_c / over_labels(N_c)
+    return by_settings(
         (settings.priors == "uniform", 1 / over_labels(double(1))),
-        (stated.is_not(None), share * stated / over_labels(stated)),
-        else_=N_c / over_labels(N_c),
+        (settings.priors == "explicit", either(stated.is_not(None), share * stated / over_labels(stated), fitted)),
+        otherwise=fitted,
     )
 
 

@@ -63,7 +63,7 @@ class Insert:
     table: Table
     query: Query
     batches: tuple[str, ...] = ()
-    """Stages that may be cut into the same ranges of `position`, with the query run on each. The first has `size`."""
+    """Stages that may be cut into the same ranges of `position`, with the query run on each. `source` is one."""
     keep: tuple[str, Query] | None = None
     """A stage for the inserted rows, and a query that finds them again where that is cheaper than a copy."""
 

@@ -14,6 +14,7 @@ from nbsql.sql.elements import (
     Relation,
     Select,
     bigint,
+    by_settings,
     double,
     either,
     greatest,
@@ -116,7 +117,7 @@ def tolerance(best: Expr) -> Expr:
 def softening(length: Expr, calibration: Record) -> Expr:
     """Calibration divides all of a document's scores by this, so it never changes their order."""
     divisor = calibration.temperature * sa.func.power(double(greatest(length, 1)), calibration.length_exponent)
-    return sa.func.coalesce(divisor, 1, type_=DOUBLE)
+    return by_settings((calibration.temperature.is_not(None), divisor), otherwise=double(1))
 
 
 def _odds(gap: Expr) -> Expr:

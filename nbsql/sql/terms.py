@@ -23,6 +23,7 @@ from nbsql.sql.elements import (
     either,
     explode,
     named,
+    one_of,
     sentence,
 )
 
@@ -141,10 +142,12 @@ def given_occurrences(documents: Select) -> Select:
 def occurrences(documents: Relation, settings: Record, has_terms: Expr) -> Query:
     """(position, term, count). The settings pick one branch, and the engine prunes the others."""
     texts = sa.select(documents.c.position, documents.c.text).where(~has_terms)
-    return sa.union_all(
-        word_occurrences(texts.where(single_words(settings))),
-        ngram_occurrences(texts.where(~single_words(settings)), settings),
-        given_occurrences(sa.select(documents.c.position, documents.c.terms, documents.c.counts).where(has_terms)),
+    given = sa.select(documents.c.position, documents.c.terms, documents.c.counts).where(has_terms)
+    plain = single_words(settings)
+    return one_of(
+        (has_terms, given_occurrences(given)),
+        (plain, word_occurrences(texts.where(plain))),
+        (~plain, ngram_occurrences(texts.where(~plain), settings)),
     )
 
 

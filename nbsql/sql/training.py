@@ -236,8 +236,8 @@ def _write(routine: Routine) -> None:
     prepared = routine.call(configuring._prepare, model=name, may_create=options.verb != "forget", **settings)
     options = options.but(retokenize=prepared.retokenize)
     model = routine.let("model", opening.model_named(name))
-    incoming = changes.incoming(routine, model, rows, figures, options)
-    changed, leaving = changes.compare(routine, model, incoming, options)
+    changes.identify(routine, model, rows, figures, options)
+    changed, leaving = changes.compare(routine, model, rows, options)
     tally = changes.tally(routine, changed, leaving)
     _check_size(routine, model, tally, options)
     with routine.when(tally.leaving > 0):

@@ -26,6 +26,7 @@ from nbsql.sql.elements import (
     fields_of,
     ln,
     named,
+    one_of,
     pick,
 )
 from nbsql.sql.estimates import Cell
@@ -172,8 +173,9 @@ def weights(counted: Counted) -> Query:
     sums = _pooled(counts, labels, lambda x: sa.func.sum(x).over(partition_by=[counts.c.model, counts.c.term]))
     pooled = replace(alone, n_k=sums["n_k"], p_k=sums["p_k"])
     # Two branches, so that a model that needs no sums over labels pays for none.
-    return sa.union_all(
-        select(alone, estimates.ZERO).where(~pools), select(pooled, estimates.term_weight(pooled)).where(pools)
+    return one_of(
+        (~pools, select(alone, estimates.ZERO).where(~pools)),
+        (pools, select(pooled, estimates.term_weight(pooled)).where(pools)),
     )
 
 

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import cache
-from itertools import count
+from itertools import compress, count
 from typing import TYPE_CHECKING, Any
+
+from sqlalchemy.sql.elements import ClauseElement
 
 from nbsql.engines import statements
 from nbsql.engines.base import Row, quoted
+from nbsql.engines.duckdb import pruning
 from nbsql.engines.duckdb.dialect import DIALECT
+from nbsql.engines.duckdb.pruning import ANY_TEXT, ASCII_TEXT
 from nbsql.engines.runner import Runner, compiled
 from nbsql.sql.elements import Query
 from nbsql.sql.routine import Append, Delete, Insert, Merge, Update
@@ -22,6 +27,9 @@ _BATCHES_A_STATEMENT = 16
 
 _change = cache(statements.change)
 _numbers = count()
+_MOST_ANSWERS = 1000
+_ANSWERS: dict[str, tuple[Any, ...]] = {}
+"""The values of conditions that read no table, by their SQL."""
 
 
 class DuckRunner(Runner):
@@ -32,6 +40,8 @@ class DuckRunner(Runner):
         # With the catalog, since a file that is named like the schema makes the bare name ambiguous.
         self.schema = f"{quoted(self.catalog)}.{quoted(schema)}"
         self.has_written = False
+        self.ascii_only = False
+        """Every text that this session tokenises is known to be ASCII."""
         self._temporary: dict[str, str] = {}
 
     def execute(self, sql: str) -> list[tuple[Any, ...]]:
@@ -57,40 +67,64 @@ class DuckRunner(Runner):
         if self._temporary:
             self.execute("; ".join(f"DROP TABLE IF EXISTS {table}" for table in self._temporary.values()))
 
+    def sql(self, statement: ClauseElement) -> str:
+        return self.filled(compiled(statement, ASCII_TEXT if self.ascii_only else ANY_TEXT))
+
+    def filled(self, sql: str, stages: Mapping[str, str] | None = None) -> str:
+        if conditions := pruning.conditions_in(sql):
+            asked = super().filled(f"SELECT {', '.join(conditions.values())}")
+            if (answers := _ANSWERS.get(asked)) is None:
+                if len(_ANSWERS) > _MOST_ANSWERS:
+                    _ANSWERS.clear()
+                answers = _ANSWERS[asked] = self.execute(asked)[0]
+            sql = pruning.pruned(sql, frozenset(compress(conditions, answers)))
+        return super().filled(sql, stages)
+
     def change(self, step: Insert | Append | Merge | Delete | Update) -> None:
         self.has_written |= not isinstance(step, Append)
         if isinstance(step, Insert) and step.batches:
             head = self.filled(statements.insert_head(step, DIALECT))
-            for statement in self.in_batches(compiled(step.query, DIALECT), step.batches):
+            for statement in self.in_batches(step.query, step.batches):
                 self.execute(head + statement)
         else:
-            self.execute(self.filled(_change(step, DIALECT)))
+            self.execute(self.filled(_change(step, ANY_TEXT)))
 
     def batched(self, query: Query, stages: tuple[str, ...]) -> str:
-        if not stages:
-            return self.sql(query)
-        return " UNION ALL ".join(self.in_batches(compiled(query, DIALECT), stages))
+        return " UNION ALL ".join(self.in_batches(query, stages)) if stages else self.sql(query)
 
-    def in_batches(self, sql: str, stages: tuple[str, ...], row_bytes: int = 64) -> list[str]:
+    def in_batches(self, query: Query, stages: tuple[str, ...], row_bytes: int = 64, around: str = "{}") -> list[str]:
         """Statements that each run the query on several ranges of positions, in the order of the positions.
 
         DuckDB gives a whole row group to one thread, so long texts would run on one core. Branches of a UNION run
-        side by side, and their smaller hash tables stay in the processor's cache.
+        side by side, and their smaller hash tables stay in the processor's cache. `around` wraps each branch.
         """
-        sizes = f"SELECT position, size + {row_bytes} AS size FROM {self.stages[stages[0]]}"
+        any_text, ascii_text = (around.replace("{}", compiled(query, dialect)) for dialect in (ANY_TEXT, ASCII_TEXT))
+        rows = f"{self.stages['source']} AS source"
+        if stages[0] != "source":
+            rows += f" SEMI JOIN {self.stages[stages[0]]} USING (position)"
         ranges = self.execute(
-            f"WITH buckets AS (SELECT min(position) AS low, max(position) AS high, sum(size) AS size FROM ({sizes}) "
-            "GROUP BY position // 16) "
-            f"SELECT min(low), max(high) FROM (SELECT *, sum(size) OVER (ORDER BY low) // {_BATCH_BYTES} AS part "
+            f"WITH sized AS (SELECT position, size + {row_bytes} AS size, is_ascii FROM {rows}), "
+            "buckets AS (SELECT min(position) AS low, max(position) AS high, sum(size) AS size, "
+            "coalesce(sum(size) FILTER (NOT is_ascii), 0) AS other FROM sized GROUP BY position // 16) "
+            "SELECT min(low), max(high), sum(other) / sum(size) "
+            f"FROM (SELECT *, sum(size) OVER (ORDER BY low) // {_BATCH_BYTES} AS part "
             "FROM buckets) GROUP BY part ORDER BY part"
         )
-        if len(ranges) < 2:
-            return [self.filled(sql)]
-        branches = [
-            self.filled(sql, {s: f"(FROM {self.stages[s]} WHERE position BETWEEN {low} AND {high})" for s in stages})
-            for low, high in ranges
-        ]
-        return [
-            " UNION ALL ".join(f"({branch})" for branch in branches[start : start + _BATCHES_A_STATEMENT])
-            for start in range(0, len(branches), _BATCHES_A_STATEMENT)
+
+        def branch(sql: str, low: int, high: int, only: str = "true") -> str:
+            within = f"position BETWEEN {low} AND {high}"
+            cut = {s: f"(FROM {self.stages[s]} WHERE {within} AND {only if s == 'source' else 'true'})" for s in stages}
+            return f"({self.filled(sql, cut)})"
+
+        def union(batches: list[tuple[Any, ...]]) -> str:
+            others = sum(share for _, _, share in batches)
+            if others == 0 or others > 1 or len(batches) < 3 or any_text == ascii_text:
+                return " UNION ALL ".join(branch(any_text if share else ascii_text, *ends) for *ends, share in batches)
+            # The few texts that are not ASCII share one branch.
+            rest = branch(any_text, batches[0][0], batches[-1][1], "NOT is_ascii")
+            return " UNION ALL ".join([rest, *(branch(ascii_text, low, high, "is_ascii") for low, high, _ in batches)])
+
+        size = _BATCHES_A_STATEMENT
+        return [union(ranges[start : start + size]) for start in range(0, len(ranges), size)] or [
+            self.filled(ascii_text)
         ]

@@ -6,9 +6,8 @@ import sqlalchemy as sa
 
 from nbsql.engines.duckdb.dialect import DIALECT
 from nbsql.engines.duckdb.runner import DuckRunner
-from nbsql.engines.runner import compiled
 from nbsql.sql import flat_scoring, scoring, side_by_side, tables, weights
-from nbsql.sql.elements import Select, column_types, pick, slot_relation
+from nbsql.sql.elements import Select, column_types, pick, slot, slot_relation
 from nbsql.sql.flat_scoring import MODEL, OPTIONS, SOURCE, Shape
 
 _WIDEST = 128
@@ -45,23 +44,30 @@ def _wide(layout: side_by_side.Layout, shape: Shape) -> Select:
         return flat_scoring.finish(layout.scores(completed, labels).subquery("scored"), shape)
     own_block = sa.true() if layout.one_block else blocks.c.first_label == completed.c.first_label
     rows = sa.select(completed).join_from(completed, blocks, own_block)
-    best = layout.best(rows, completed, lambda name, slot: blocks.c[f"{name}{slot}"], MODEL).subquery("best")
+    best = layout.best(rows, completed, lambda name, index: blocks.c[f"{name}{index}"], MODEL).subquery("best")
     label = scoring.if_sure(labels.c.label, best.c.probability, OPTIONS.min_probability)
     return sa.select(best.c.position, label.label("label"), *pick(best, "probability known_terms")).join_from(
         best, labels, labels.c.place == best.c.place
     )
 
 
-def statements(runner: DuckRunner, model_id: int, shape: Shape) -> list[str]:
-    """Queries that between them score the staged source. `MODEL`, `OPTIONS` and `SOURCE` must be bound."""
+def statements(runner: DuckRunner, model_id: int, shape: Shape, columns: str = "") -> list[str]:
+    """Queries that between them score the staged source, with these of its columns too.
+
+    `MODEL`, `OPTIONS` and `SOURCE` must be bound.
+    """
+    joined = (
+        f"SELECT scored.*, {columns} FROM ({{}}) AS scored JOIN {slot('stage', 'source')} AS source USING (position)"
+    )
+    around = joined if columns else "{}"
     [sizes] = runner.fetch(
         f"SELECT (SELECT sum(size + 64) FROM {runner.stages['source']}) AS bytes, max(label_id) + 1 AS slots "
         f"FROM {runner.table(tables.LABELS.name)} WHERE model_id = {model_id}"
     )
     if (sizes["bytes"] or 0) <= _FEW_BYTES:
-        return [runner.sql(flat_scoring.query(DIALECT, shape))]
+        return runner.in_batches(flat_scoring.query(DIALECT, shape), ("source",), around=around)
     layout = side_by_side.Layout(min(sizes["slots"], _WIDEST), one_block=sizes["slots"] <= _WIDEST)
     for name, query in _stages(layout).items():
         runner.stages[name] = runner.stage(name, runner.sql(query))
     per_label = 1 if shape == "best" else 4
-    return runner.in_batches(compiled(_wide(layout, shape), DIALECT), ("source",), 64 + per_label * sizes["slots"])
+    return runner.in_batches(_wide(layout, shape), ("source",), 64 + per_label * sizes["slots"], around)

@@ -67,19 +67,23 @@ class DuckSession(RunSession[DuckRunner]):
         return [key["name"] for key in keys]
 
     def _stage(self, source: Source, digests: bool = False) -> Staged:
-        staged = sources.stage(self._runner, source, digests)
+        staged = sources.stage(self._runner, source)
         self._runner.bind("source", flat_scoring.SOURCE_TYPES, {"has_terms": staged.has_terms})
         return staged
+
+    def predict_text(self, model: str, text: str | None, scoring: Scoring) -> list[Row]:
+        self._runner.ascii_only = text is None or text.isascii()
+        return super().predict_text(model, text, scoring)
 
     def predict(self, model: str, source: Source, scoring: Scoring) -> Iterator[pa.Table]:
         stored = self._start(model, scoring)
         self._stage(source)
         id = "id" if isinstance(source, Rows) else "position" if source.columns.id is None else "given_id"
         kept = "".join(f", kept_{index}" for index in range(len(kept_names(source))))
-        for statement in bulk.statements(self._runner, stored["model_id"], "best" if scoring.top is None else "top"):
+        shape: flat_scoring.Shape = "best" if scoring.top is None else "top"
+        for statement in bulk.statements(self._runner, stored["model_id"], shape, f"{id} AS given{kept}"):
             yield self._runner.arrow(
-                f"SELECT position, {id} AS id, scored.* EXCLUDE (position){kept} FROM ({statement}) AS scored "
-                f"JOIN {self._runner.stages['source']} AS source USING (position) "
+                f"SELECT position, given AS id, * EXCLUDE (position, given) FROM ({statement}) "
                 f"ORDER BY position{'' if scoring.top is None else ', rank'}"
             )
 
@@ -101,12 +105,8 @@ class DuckSession(RunSession[DuckRunner]):
         source = runner.stages["source"] = runner.stage("due", f"FROM {scorable}") if subset else scorable
         kept = "".join(f", {name}" for name, _ in self.describe(f"FROM {source}") if name.startswith("kept_"))
         table = None
-        for statement in bulk.statements(runner, stored["model_id"], "best" if scoring.top is None else "top"):
-            rows = (
-                f"SELECT given_id AS id, scored.* EXCLUDE (position), "
-                f"CAST({stored['version']} AS BIGINT) AS model_version, "
-                f"digest AS text_digest{kept} FROM ({statement}) AS scored JOIN {source} AS source USING (position)"
-            )
+        columns = f"given_id AS id, CAST({stored['version']} AS BIGINT) AS model_version, digest AS text_digest{kept}"
+        for rows in bulk.statements(runner, stored["model_id"], "best" if scoring.top is None else "top", columns):
             if table is None:
                 table = runner.stage("scored", rows)
             else:

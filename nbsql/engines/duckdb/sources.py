@@ -23,34 +23,29 @@ _TYPES: dict[str, ValueType] = {
     "DATE": "date",
     "UUID": "uuid",
 }
-_SIZE = "coalesce(strlen(text), 8 * len(terms), 0) AS size"
+_SIZE = "coalesce(strlen(text), 8 * len(terms), 0) AS size, coalesce(strlen(text) = length(text), true) AS is_ascii"
 _NO_TERMS = "CAST(NULL AS TEXT[]) AS terms, CAST(NULL AS INTEGER[]) AS counts"
 
 
-def stage(runner: DuckRunner, source: Source, digests: bool) -> Staged:
-    """Bind the stage `source`. It also has each row's `size`, its kept columns and, from a query, `given_id`."""
-    staged = _stage_rows(runner, source, digests) if isinstance(source, Rows) else _stage_query(runner, source)
-    if digests and isinstance(source, InDatabase):
-        each = f"SELECT position, {compiled(SOURCE_DIGEST, DIALECT)} AS digest FROM {slot('stage', 'source')}"
-        digested = runner.stage("digests", " UNION ALL ".join(runner.in_batches(each, ("source",))))
-        runner.stages["source"] = f"(FROM {runner.stages['source']} JOIN {digested} USING (position))"
+def stage(runner: DuckRunner, source: Source) -> Staged:
+    """Bind the stage `source`. It also has `size`, `is_ascii`, the kept columns and, from a query, `given_id`."""
+    staged = _stage_rows(runner, source) if isinstance(source, Rows) else _stage_query(runner, source)
+    # An expression, so that digests are taken only where they are used, and there on every core.
+    digest = f"coalesce(given_digest, {compiled(SOURCE_DIGEST, DIALECT)}) AS digest"
+    runner.stages["source"] = f"(SELECT *, {digest} FROM {runner.stages['source']})"
     return staged
 
 
-def _stage_rows(runner: DuckRunner, rows: Rows, digests: bool) -> Staged:
+def _stage_rows(runner: DuckRunner, rows: Rows) -> Staged:
     import pyarrow as pa
 
     table = None
     for batch in rows.batches:
         content = "CAST(NULL AS TEXT) AS text" if rows.has_terms else _NO_TERMS
-        digest = (
-            f", {compiled(SOURCE_DIGEST, DIALECT)} AS digest" if digests and "digest" not in batch.schema.names else ""
-        )
-        query = f"SELECT *, {_SIZE}{digest} FROM (SELECT *, {content} FROM nbsql_batch)"
-        # Threads take a slice each.
-        runner.native.register(
-            "nbsql_batch", pa.Table.from_batches(pa.Table.from_batches([batch]).to_batches(len(batch) // 4 + 1))
-        )
+        digest = "digest" if "digest" in batch.schema.names else "CAST(NULL AS BIGINT)"
+        columns = ", ".join(name for name in batch.schema.names if name != "digest")
+        query = f"SELECT *, {_SIZE} FROM (SELECT {columns}, {content}, {digest} AS given_digest FROM nbsql_batch)"
+        runner.native.register("nbsql_batch", pa.Table.from_batches([batch]))
         try:
             if table is None:
                 table = runner.stage("source", query)
@@ -60,7 +55,8 @@ def _stage_rows(runner: DuckRunner, rows: Rows, digests: bool) -> Staged:
             runner.native.unregister("nbsql_batch")
     runner.stages["source"] = table or runner.stage(
         "source",
-        f"SELECT 0 AS position, '' AS id, '' AS label, 1e0 AS weight, '' AS text, {_NO_TERMS}, 0 AS digest, 0 AS size"
+        f"SELECT 0 AS position, '' AS id, '' AS label, 1e0 AS weight, '' AS text, {_NO_TERMS}, 0 AS given_digest, "
+        "0 AS size, true AS is_ascii"
         + "".join(f", '' AS kept_{index}" for index in range(len(rows.kept)))
         + " LIMIT 0",
     )
@@ -104,6 +100,6 @@ def _stage_query(runner: DuckRunner, source: InDatabase) -> Staged:
     else:
         query = f"SELECT {common}, {joined_text(columns.text)} AS text, {_NO_TERMS} FROM {numbered(source)}"
     runner.stages["source"] = runner.stage(
-        "source", f"SELECT row_number() OVER () AS position, *, {_SIZE} FROM ({query})"
+        "source", f"SELECT row_number() OVER () AS position, *, {_SIZE}, CAST(NULL AS BIGINT) AS given_digest FROM ({query})"
     )
     return Staged(not columns.text, value_type(columns.id), value_type(columns.label))
