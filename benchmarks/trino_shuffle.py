@@ -10,10 +10,11 @@ import argparse
 import os
 import time
 import uuid
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from string import ascii_letters
 from typing import Any
 
 import requests
@@ -24,7 +25,8 @@ from nbsql.engines.trino import sources
 from nbsql.engines.trino.client import Client
 from nbsql.sources import read_rows
 
-_UNITS = {"B": 1, "kB": 2**10, "MB": 2**20, "GB": 2**30, "TB": 2**40}
+_UNITS: dict[str, float] = {"B": 1, "kB": 2**10, "MB": 2**20, "GB": 2**30, "TB": 2**40}
+_UNITS |= {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 
 
 def load(client: Client, path: Path, table: str) -> None:
@@ -35,8 +37,8 @@ def load(client: Client, path: Path, table: str) -> None:
             client.fetch(f"INSERT INTO {table} SELECT id, label, text FROM ({rows})")
 
 
-def size(spelled: str) -> float:
-    number = spelled.rstrip("kMGTB")
+def amount(spelled: str) -> float:
+    number = spelled.rstrip(ascii_letters)
     return float(number) * _UNITS[spelled.removeprefix(number)]
 
 
@@ -53,6 +55,7 @@ def measure(url: sa.URL, client: Client, title: str, documents: int, work: Calla
     seconds = time.monotonic() - start
     queries = {row["query_id"] for row in client.fetch(listing)} - before
     received: Counter[str] = Counter()
+    cpu: defaultdict[str, float] = defaultdict(float)
     shuffled, worst = 0.0, 0.0
     for query in queries:
         address = f"http://{url.host}:{url.port}/v1/query/{query}"
@@ -61,11 +64,16 @@ def measure(url: sa.URL, client: Client, title: str, documents: int, work: Calla
             rows: Counter[str] = Counter()
             for task in stage["tasks"]:
                 rows[task["taskStatus"]["nodeId"]] += task["stats"]["internalNetworkInputPositions"]
-                shuffled += size(task["stats"]["internalNetworkInputDataSize"])
+                cpu[task["taskStatus"]["nodeId"]] += amount(task["stats"]["totalCpuTime"])
+                shuffled += amount(task["stats"]["internalNetworkInputDataSize"])
             received += rows
-            if rows.total() >= 10 * documents:
+            # Scans and writers spread by the number and size of files. Any other stage spreads by its keys.
+            by_keys = stage["plan"]["partitioning"]["connectorHandle"].get("partitioning") in ("FIXED", "SINGLE")
+            if by_keys and rows.total() >= 10 * documents:
                 worst = max(worst, max(rows.values()) / rows.total())
-    shares = ", ".join(f"{node} {rows / received.total():.1%}" for node, rows in sorted(received.items()))
+    shares = ", ".join(
+        f"{node} {rows / received.total():.1%} ({cpu[node]:.0f} s of CPU)" for node, rows in sorted(received.items())
+    )
     print(
         f"{title}: {documents:,} documents, {len(queries)} statements, {seconds:.0f} s; "
         f"shuffled {received.total():,} rows and {shuffled:,.0f} bytes, which is {received.total() / documents:,.0f} "

@@ -1,16 +1,26 @@
 """Trino's spelling."""
 
+from collections.abc import Callable
 from typing import ClassVar
 
 import sqlalchemy as sa
+from sqlalchemy.sql import visitors
 
 from nbsql.sql.dialect import Dialect
-from nbsql.sql.elements import SqlType
+from nbsql.sql.elements import Expr, SqlType
 
 # Java 17 knows Unicode 13, and the tokeniser is written for 14, which added these capitals.
 _NEW_CAPITALS = "\u2c2f\ua7c0\ua7d0\ua7d6\ua7d8" + "".join(
     chr(point) for point in range(0x10570, 0x10596) if chr(point).isupper()
 )
+
+
+def _is_constant(condition: Expr) -> bool:
+    """Once its variables are filled in."""
+    return not any(
+        isinstance(part, sa.ScalarSelect) or (isinstance(part, sa.ColumnClause) and not part.is_literal)
+        for part in visitors.iterate(condition)
+    )
 
 
 class TrinoDialect(Dialect):
@@ -47,6 +57,20 @@ class TrinoDialect(Dialect):
         if isinstance(kind, sa.String):
             return "VARCHAR"
         return "DOUBLE" if isinstance(kind, sa.Float) else super().type_name(kind)
+
+    def choice(self, conditions: list[Expr], branches: Callable[[], list[str]]) -> str | None:
+        """A union with its conditions outside its branches too, which makes Trino drop the dead ones whole.
+
+        It would keep an aggregate of no rows, as a branch on one node, and then gather the whole union there.
+        """
+        known = [self.compile(condition) if _is_constant(condition) else None for condition in conditions]
+        if not any(known) or not (queries := branches())[0].startswith("SELECT"):
+            return None
+        guarded = []
+        for place, (query, own) in enumerate(zip(queries, [*known, None], strict=True)):
+            tests = [f"({own or 'true'})", *(f"NOT ({earlier})" for earlier in known[:place] if earlier)]
+            guarded.append(f"SELECT * FROM ({query}) AS branch WHERE {' AND '.join(tests)}")
+        return " UNION ALL ".join(guarded)
 
     def exploded(self, rows: str, columns: list[str], arrays: list[str]) -> str:
         listed = ", ".join(f"{'each' if column in arrays else 'packed'}.{column}" for column in columns)

@@ -115,7 +115,9 @@ class TrinoRunner(Runner):
 
     def write(self, sql: str) -> list[Row]:
         # Sketches of every column would cost more than the rows, and sizes are all that these joins need.
-        return self.client.fetch(sql, {f"{self.schema.catalog}.collect_extended_statistics_on_write": "false"})
+        no_sketches = {f"{self.schema.catalog}.collect_extended_statistics_on_write": "false"}
+        # A batch is one partition, which must not be left to one writer.
+        return self.client.fetch(sql, no_sketches | {"use_preferred_write_partitioning": "false"})
 
     def lock(self, model: Expr) -> None:
         self.claim(self.rows(_value(model))[0]["value"])
