@@ -93,7 +93,7 @@ def _mismatches(name: str, stored: Relation, expected: Relation, key: str, exact
         for c in close.split()
     ]
     both = stored.join(expected, sa.and_(*(stored.c[c] == expected.c[c] for c in key.split())), full=True)
-    return sa.select(*named(part=name, mismatches=sa.func.count())).select_from(both).where(sa.or_(*wrong))
+    return sa.select(*named(part=name, mismatches=sa.func.count(type_=BIGINT))).select_from(both).where(sa.or_(*wrong))
 
 
 def _lengths(model: Record) -> Relation:

@@ -169,7 +169,7 @@ class PostgresSession(Session):
             has_terms, arguments["position_name"] = source.has_terms, source.position_name
             few = len(first) == 1 and len(first[0]) <= FEW_ROWS and first[0].nbytes <= FEW_BYTES
             if few and tune is None and arguments["verb"] != "sync":
-                return self._call("_write_few", _as_json(first[0]), has_terms=has_terms, **written, **arguments)[0], []
+                return self._call("_write_or_queue", _as_json(first[0]), has_terms=has_terms, **written, **arguments)[0], []
             self._copy(chain(first, source.batches))
         else:
             [staged] = self._call("_stage", *self._with_roles(source))

@@ -166,7 +166,7 @@ CREATE OR REPLACE FUNCTION @schema@.check(model text, repair boolean DEFAULT fal
 RETURNS TABLE (part text, mismatches bigint)
 LANGUAGE plpgsql AS $$
 BEGIN
-    RETURN QUERY SELECT verified.part, verified.mismatches::bigint FROM @schema@._verify(model) AS verified;
+    RETURN QUERY SELECT * FROM @schema@._verify(model);
     IF repair THEN
         PERFORM @schema@._repair(model);
     END IF;
