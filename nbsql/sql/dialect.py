@@ -100,6 +100,10 @@ class Dialect:
         """(position, term, count) for documents with `position`, `text`, `terms` and `counts`."""
         return terms.occurrences(documents, settings, has_terms)
 
+    def occurrences_in_bulk(self, documents: Relation, settings: Record, has_terms: Expr) -> Query:
+        """The same, for a staged source that may be large."""
+        return self.occurrences(documents, settings, has_terms)
+
     def counts_for(self, occurrences: Relation, model: Record) -> weights.Counted:
         """Only the counts that a few documents need."""
         return weights.one_model(model).only(lambda term: term.in_(sa.select(occurrences.c.term)))

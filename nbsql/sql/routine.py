@@ -191,7 +191,7 @@ class Routine:
         self.add(Insert(table, query))
 
     def insert_and_keep(
-        self, name: str, table: Table, query: Query, found_by: Query, batches: tuple[str, ...]
+        self, name: str, table: Table, query: Query, found_by: Query, batches: tuple[str, ...] = ()
     ) -> Relation:
         self.add(Insert(table, query, batches, (name, found_by)))
         return slot_relation("stage", name, column_types(query))

@@ -310,7 +310,7 @@ def search(routine: Routine, model: Record, fixed: Record, metric: Expr, has_tex
     with routine.each("way", _ways_to_make_terms(model, fixed, has_text, cost.occurrences)) as way:
         with routine.when(has_text):
             settings = model.but(ngrams=way.ngrams, char_ngrams=way.char_ngrams)
-            found = routine.dialect.occurrences(source, settings, sa.false()).subquery("found")
+            found = routine.dialect.occurrences_in_bulk(source, settings, sa.false()).subquery("found")
             made = sa.select(found.c.position.label("document_key"), *pick(found, "term count"))
             routine.stage("trial_occurrences", made, batches=("source",))
         with routine.otherwise():

@@ -12,7 +12,6 @@ from nbsql.sql.elements import (
     Expr,
     Record,
     Relation,
-    Select,
     bigint,
     count_if,
     either,
@@ -78,7 +77,7 @@ def _store_arriving(
         .where(changed.c.label.is_not(None))
         .subquery("texts")
     )
-    found = routine.dialect.occurrences(texts, model, options.has_terms).subquery("found")
+    found = routine.dialect.occurrences_in_bulk(texts, model, options.has_terms).subquery("found")
     stored = rows_of(OCCURRENCES, model.model_id)
     occurrences = routine.insert_and_keep(
         "new_occurrences",
@@ -104,13 +103,16 @@ def _store_arriving(
         .subquery("arriving")
     )
     measured = routine.stage("lengths", lengths.select())
-    routine.insert(
+    kept = rows_of(DOCUMENTS, model.model_id)
+    documents = routine.insert_and_keep(
+        "new_documents",
         DOCUMENTS,
         sa.select(arriving, bigint(sa.func.coalesce(measured.c.length, 0)).label("length")).outerjoin_from(
             arriving, measured, measured.c.document_key == arriving.c.document_key
         ),
+        found_by=sa.select(kept).where(kept.c.document_key > base),
     )
-    return arriving, occurrences
+    return documents, occurrences
 
 
 def _merge_counts(routine: Routine, model: Record, delta: Relation) -> Record:
@@ -189,15 +191,14 @@ def _apply(
         key = occurrences.c.document_key
         return sa.and_(among(key, leaving, "document_key"), key.in_(sa.select(leaving.c.document_key)))
 
-    def delta_of(*occurrences: Select) -> Select:
-        return counting.term_counts(moved, sa.union_all(*occurrences).subquery("moved_terms"), model, tally.weighted)
-
     with routine.when(tally.leaving == 0):
-        delta = routine.stage("delta", delta_of(sa.select(new_occurrences)))
+        added = counting.signed(arriving).subquery("added")
+        delta = routine.stage("delta", counting.term_counts(added, new_occurrences, model, tally.weighted))
     with routine.otherwise():
         stored = OCCURRENCES("stored")
         old_occurrences = sa.select(stored).where(stored.c.model_id == model.model_id, is_leaving(stored))
-        routine.stage("delta", delta_of(sa.select(new_occurrences), old_occurrences))
+        both = sa.union_all(sa.select(new_occurrences), old_occurrences).subquery("moved_terms")
+        routine.stage("delta", counting.term_counts(moved, both, model, tally.weighted))
         routine.delete(OCCURRENCES, model.model_id, is_leaving)
     vocabulary = _merge_counts(routine, model, delta)
     _merge_labels(routine, model, label_ids, moved, delta, tally.weighted)

@@ -5,12 +5,12 @@ from typing import ClassVar
 import sqlalchemy as sa
 
 from nbsql.engines.postgres import packed
+from nbsql.engines.postgres.documents import SCHEMA, TERM_ARRAYS, batches, in_byte_order, rows_from, terms_of
 from nbsql.errors import ModelError
-from nbsql.sql import terms, weights
+from nbsql.sql import weights
 from nbsql.sql.dialect import Dialect
 from nbsql.sql.elements import (
     INTEGER,
-    INTEGERS,
     TEXT,
     TEXTS,
     Expr,
@@ -18,54 +18,18 @@ from nbsql.sql.elements import (
     Record,
     Relation,
     Spelled,
+    explode,
     named,
+    null,
     scalar,
-    slot,
 )
 from nbsql.sql.routine import Native, Routine
 from nbsql.sql.tables import Table
-
-SCHEMA = slot("schema", "")
 
 
 def function(name: str, result: sa.types.TypeEngine[object], *arguments: object) -> Expr:
     """A call of one of our own functions."""
     return Spelled("own_function", result, sa.literal_column(name), sa.tuple_(*arguments))
-
-
-def _terms(routine: Routine) -> None:
-    """One document's terms and their counts, from its text or else from the caller's terms."""
-    text, given, counts = (routine.parameter(*p) for p in (("text", TEXT), ("terms", TEXTS), ("counts", INTEGERS)))
-    kinds = {"ngrams": INTEGER, "char_ngrams": TEXT, "stop_words": TEXTS}
-    settings = Record({name: routine.parameter(name, kind) for name, kind in kinds.items()})
-
-    def give(found: sa.Select[*tuple[object, ...]]) -> None:
-        routine.give(found.with_only_columns(*found.selected_columns[1:], maintain_column_froms=True))
-
-    one = sa.literal(1).label("position")
-    with routine.when(given.is_not(None)):
-        give(terms.given_occurrences(sa.select(one, *named(terms=given, counts=counts))))
-    with routine.when(terms.single_words(settings)):
-        give(terms.word_occurrences(sa.select(one, text.label("text"))))
-    give(terms.ngram_occurrences(sa.select(one, text.label("text")), settings))
-
-
-def terms_of(document: Record, settings: Record) -> Relation:
-    """A FROM item of (term, count). Counting within one document keeps the hash table small."""
-    arguments = (
-        document.text,
-        document.terms,
-        document.counts,
-        settings.ngrams,
-        settings.char_ngrams,
-        settings.stop_words,
-    )
-    call: sa.Function[object] = sa.sql.functions.Function(sa.quoted_name(f"{SCHEMA}._terms", quote=False), *arguments)
-    return call.table_valued(sa.column("term", TEXT), sa.column("count", INTEGER)).alias("counted")
-
-
-def in_byte_order(text: Expr) -> Expr:
-    return text.collate("C")
 
 
 class PostgresDialect(Dialect):
@@ -116,8 +80,15 @@ class PostgresDialect(Dialect):
         found = named(position=documents.c.position, term=in_byte_order(counted.c.term), count=counted.c["count"])
         return sa.select(*found).join_from(documents, counted, sa.true())
 
+    def occurrences_in_bulk(self, documents: Relation, settings: Record, has_terms: Expr) -> Query:
+        batch = batches(documents, null(TEXT))
+        arguments = (batch.c.documents, settings.ngrams, settings.char_ngrams, settings.stop_words)
+        packed = rows_from(f"{SCHEMA}._terms_in_parallel", "packed", arguments, **TERM_ARRAYS)
+        found = explode("found", sa.select(packed).join_from(batch, packed, sa.true()), "term", "count")
+        return sa.select(*named(position=found.c.position, term=in_byte_order(found.c.term), count=found.c["count"]))
+
     def counts_for(self, occurrences: Relation, model: Record) -> weights.Counted:
-        wanted = sa.cast(scalar(sa.select(sa.func.array_agg(occurrences.c.term))), TEXTS)
+        wanted = sa.cast(scalar(sa.select(sa.func.array_agg(occurrences.c.term.distinct()))), TEXTS)
         return weights.one_model(model).only(lambda term: term == sa.any_(wanted))
 
     def new_model_id(self) -> Expr:

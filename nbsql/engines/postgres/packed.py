@@ -65,9 +65,8 @@ def patch(routine: Routine, model: Record, changed: Relation, tally: Record) -> 
 def repack_if_due(routine: Routine, model: Record) -> None:
     due = sa.or_(_is_local(model), model.unpacked_changes * _REPACK_AFTER >= model.documents)
     with routine.when(sa.and_(model.unpacked_changes > 0, due)):
-        fresh = routine.stage("repacked", _rows(model, weights.one_model(model)))
         routine.delete(PACKED, model.model_id)
-        routine.insert(PACKED, sa.select(fresh))
+        routine.insert(PACKED, _rows(model, weights.one_model(model)))
         routine.update(model.model_id, unpacked_changes=0)
 
 

@@ -7,7 +7,8 @@ from sqlalchemy.sql.elements import ClauseElement
 
 from nbsql.engines import statements
 from nbsql.engines.layout import laid_out
-from nbsql.engines.postgres.dialect import DIALECT, SCHEMA
+from nbsql.engines.postgres.dialect import DIALECT
+from nbsql.engines.postgres.documents import SCHEMA
 from nbsql.engines.postgres.engine import SQLSTATES
 from nbsql.sql.dialect import fill
 from nbsql.sql.elements import TEXT, TEXTS, Query, slot

@@ -1,15 +1,15 @@
-"""PostgreSQL's scoring queries. Each document is scored on its own, which streams, and runs in parallel."""
-
-from collections.abc import Iterator
+"""PostgreSQL's scoring queries. Each document is scored on its own, which keeps its hash tables small."""
 
 import sqlalchemy as sa
 
 from nbsql.engines.postgres import packed
-from nbsql.engines.postgres.dialect import DIALECT, SCHEMA, in_byte_order, terms_of
-from nbsql.sql import evaluation, explaining, opening, scoring, side_by_side, weights
+from nbsql.engines.postgres.dialect import DIALECT
+from nbsql.engines.postgres.documents import SCHEMA, in_byte_order, slice_parameter, terms_of
+from nbsql.sql import explaining, opening, scoring, side_by_side, weights
 from nbsql.sql.elements import (
+    BIGINT,
+    BOOLEAN,
     DOUBLE,
-    DOUBLES,
     INTEGER,
     INTEGERS,
     TEXT,
@@ -18,17 +18,14 @@ from nbsql.sql.elements import (
     Record,
     Relation,
     Select,
-    Spelled,
     element,
     explode,
     named,
     null,
     pick,
-    slot,
     slot_relation,
 )
-from nbsql.sql.routine import Routine, variables
-from nbsql.sql.tables import MODELS, SOURCE_COLUMNS
+from nbsql.sql.routine import Routine
 
 LOOKED_UP = (
     f"LATERAL (SELECT * FROM {SCHEMA}._packed_weights AS stored "
@@ -82,98 +79,98 @@ def _predict_text(routine: Routine) -> None:
     )
 
 
-def _constants(routine: Routine) -> None:
-    """The constants of a model's labels as arrays, by label id, and the labels in code-point order."""
-    model = opening.existing(routine, routine.parameter("model", TEXT))
+def _constants(routine: Routine, model: Record) -> Record:
+    """The constants of the labels as arrays, by label id, and the labels in code-point order."""
     labels = side_by_side.placed_labels(weights.one_model(model)).cte("placed")
     last = sa.select(sa.func.max(labels.c.label_id)).scalar_subquery()
     slots = sa.select(sa.func.generate_series(0, last, type_=INTEGER).label("label_id")).subquery("slots")
-
-    def by_id(name: str) -> Expr:
-        return sa.func.array_agg(labels.c[name]).aggregate_order_by(slots.c.label_id)
-
-    in_order = sa.func.array_agg(labels.c.label).aggregate_order_by(labels.c.place).filter(labels.c.label.is_not(None))
-    arrays = {name: sa.type_coerce(by_id(name), kind) for name, kind in _CONSTANTS.items() if name != "in_order"}
-    routine.give(
-        sa.select(*named(**arrays, in_order=sa.type_coerce(in_order, TEXTS))).outerjoin_from(
-            slots, labels, labels.c.label_id == slots.c.label_id
+    by_id = {
+        name: sa.type_coerce(sa.func.array_agg(column).aggregate_order_by(slots.c.label_id), sa.ARRAY(kind))
+        for name, column, kind in (
+            ("label_id", slots.c.label_id, INTEGER),
+            ("label", labels.c.label, TEXT),
+            ("intercept", labels.c.intercept, DOUBLE),
+            ("label_weight", labels.c.label_weight, DOUBLE),
+            ("place", labels.c.place, INTEGER),
         )
+    }
+    in_order = sa.type_coerce(sa.func.array_agg(labels.c.label).aggregate_order_by(labels.c.place), TEXTS)
+    columns = named(**by_id, in_order=in_order, last=sa.func.max(slots.c.label_id))
+    return routine.let(
+        "labels", sa.select(*columns).outerjoin_from(slots, labels, labels.c.label_id == slots.c.label_id)
     )
 
 
-_CONSTANTS = {"label": TEXTS, "intercept": DOUBLES, "label_weight": DOUBLES, "place": INTEGERS, "in_order": TEXTS}
-_MODEL = variables("model", MODELS.columns)
-_LABELS = variables("labels", _CONSTANTS)
-_OPTIONS = variables("options", {"top": INTEGER, "min_probability": DOUBLE})
-_GIVEN = Record({name: sa.literal_column(f"given.{name}", kind) for name, kind in SOURCE_COLUMNS.items()})
-
-ARGUMENTS = {
-    "options.rows": "$1",
-    "options.top": "$2",
-    "options.min_probability": "$3",
-    **{f"model.{name}": f"($4).{name}" for name in MODELS.columns},
-    **{f"labels.{name}": f"${number}" for number, name in enumerate(_CONSTANTS, start=5)},
+_RESULTS = {
+    "position": BIGINT,
+    "label": TEXT,
+    "probability": DOUBLE,
+    "known_terms": BIGINT,
+    "rank": INTEGER,
+    "log_score": DOUBLE,
+    "actual": TEXT,
+    "actual_probability": DOUBLE,
 }
-"""How a bulk query's variables are passed to EXECUTE, in `sql/scoring.sql`."""
 
 
-def _for_one(shape: str, one_block: bool) -> Select:
-    """Scores the document `given`, from the packed weights."""
-    layout = packed.layout(one_block)
-    blocks = _blocks(Spelled("cardinality", INTEGER, _LABELS.label) - 1)
-    completed = _completed(_GIVEN, _MODEL, blocks, layout)
-    if shape == "best":
+def _results(rows: Relation, **others: Expr) -> Select:
+    """Predictions and outcomes in one shape, so that one function can give either."""
+    given = dict(rows.c.items()) | ({"label": rows.c.predicted} if "predicted" in rows.c else {}) | others
+    return sa.select(*named(**{name: sa.cast(given.get(name, sa.null()), kind) for name, kind in _RESULTS.items()}))
+
+
+def _slice_options(routine: Routine) -> tuple[Relation, Record, Record]:
+    given, name = slice_parameter(routine), routine.parameter("model", TEXT)
+    kinds = {"outcomes": BOOLEAN, "top": INTEGER, "min_probability": DOUBLE}
+    options = Record({option: routine.parameter(option, kind) for option, kind in kinds.items()})
+    return given, opening.existing(routine, name), options
+
+
+def _score_by_counts(routine: Routine) -> None:
+    """Score a slice by a join to the live counts: for a few documents, or while the packed weights are behind."""
+    given, model, options = _slice_options(routine)
+    found = DIALECT.occurrences(given, model, sa.false()).cte("occurrences")
+    documents = sa.select(given.c.position, in_byte_order(given.c.label).label("actual")).subquery("documents")
+    scored = scoring.scores(documents, found, DIALECT.counts_for(found, model), model).subquery("scored")
+    with routine.when(options.outcomes):
+        routine.give(_results(scoring.outcomes(scored, model).subquery("outcomes")))
+    routine.give(
+        _results(scoring.predictions(scored, model, options.top, options.min_probability, "position").subquery("best"))
+    )
+
+
+def _score_by_packed(routine: Routine) -> None:
+    """Score a slice a document at a time, against one hash table of the packed weights."""
+    given, model, options = _slice_options(routine)
+    constants = _constants(routine, model)
+    document = Record({name: sa.literal_column(f"given.{name}", column.type) for name, column in given.c.items()})
+
+    def give_each(query: Select, **others: Expr) -> None:
+        each = query.lateral("each_document")
+        routine.give(_results(each, position=given.c.position, **others).join_from(given, each, sa.true()))
+
+    def best(one_block: bool) -> Select:
+        layout = packed.layout(one_block)
+        completed = _completed(document, model, _blocks(constants.last), layout)
 
         def constant(name: str, index: int) -> Expr:
-            return element(_LABELS.fields[name], index + 1 if one_block else completed.c.first_label + (index + 1))
+            return element(constants.fields[name], index + 1 if one_block else completed.c.first_label + (index + 1))
 
-        best = layout.fence(layout.best(sa.select(completed), completed, constant, _MODEL)).subquery("best")
-        label = scoring.if_sure(
-            element(_LABELS.in_order, best.c.place, TEXT), best.c.probability, _OPTIONS.min_probability
-        )
-        return sa.select(label.label("label"), *pick(best, "probability known_terms log_score"))
-    ids = Spelled("series", INTEGERS, 0, Spelled("cardinality", INTEGER, _LABELS.label) - 1)
-    arrays = named(label_id=ids, **{name: _LABELS.fields[name] for name in ("label", "intercept", "label_weight")})
-    slots = explode("slots", sa.select(*arrays), "label_id", "label", "intercept", "label_weight")
-    labels = sa.select(*pick(slots, "label_id intercept label_weight"), in_byte_order(slots.c.label).label("label"))
-    scored = layout.scores(completed, labels.where(slots.c.label.is_not(None)).subquery("labels"))
-    return _finish(scored.add_columns(_GIVEN.label.label("actual")).subquery("scored"), shape)
+        found = layout.fence(layout.best(sa.select(completed), completed, constant, model)).subquery("best")
+        label = element(constants.in_order, found.c.place, TEXT)
+        sure = scoring.if_sure(label, found.c.probability, options.min_probability)
+        return sa.select(sure.label("label"), *pick(found, "probability known_terms log_score"), *named(rank=1))
 
-
-def _finish(scored: Relation, shape: str, *keys: str) -> Select:
-    if shape == "tally":
-        return scoring.outcomes(scored, _MODEL)
-    rows = scoring.predictions(scored, _MODEL, _OPTIONS.top, _OPTIONS.min_probability, *keys)
-    return rows if shape == "top" else rows.with_only_columns(*(c for c in rows.selected_columns if c.name != "rank"))
-
-
-def bulk_queries() -> Iterator[tuple[str, str]]:
-    """Each way to score a query, with slots for the query, for the columns to carry, and for the packed weights."""
-    query, carried = slot("text", "query"), slot("text", "carried")
-    outcomes = slot_relation(
-        "text", "outcomes", {"actual": TEXT, "predicted": TEXT, "probability": DOUBLE, "actual_probability": DOUBLE}
-    )
-    tally = DIALECT.compile(evaluation.tally(outcomes))
-
-    def tallied(rows: str) -> str:
-        return tally.replace(slot("text", "outcomes"), f"({rows})")
-
-    for shape in ("best", "top", "tally"):
-        for one_block in (True, False):
-            one = DIALECT.compile(_for_one(shape, one_block))
-            each = f"FROM ({query}) AS given \nCROSS JOIN LATERAL ({one}) AS scored"
-            sql = tallied(f"SELECT scored.* \n{each}") if shape == "tally" else f"SELECT {carried}scored.* \n{each}"
-            yield f"{shape}, {'one block' if one_block else 'blocks'}", sql
-        source = slot_relation("text", "numbered", SOURCE_COLUMNS)
-        found = DIALECT.occurrences(source, _MODEL, sa.false()).cte("occurrences")
-        documents = sa.select(source.c.position, source.c.label.label("actual")).subquery("documents")
-        scored = scoring.scores(documents, found, weights.one_model(_MODEL), _MODEL).subquery("scored")
-        rows = _finish(scored, shape, "position")
-        flat = DIALECT.compile(rows).replace(slot("text", "numbered"), "given")
-        results = ", ".join(f"scored.{name}" for name in rows.selected_columns.keys()[1:])
-        order = "given.position, scored.rank" if shape == "top" else "given.position"
-        joined = f"SELECT {carried}{results} \nFROM given JOIN ({flat}) AS scored USING (position) \nORDER BY {order}"
-        numbered = (
-            f"WITH given AS MATERIALIZED (SELECT row_number() OVER () AS position, * FROM ({query}) AS source) \n"
-        )
-        yield f"{shape}, live counts", numbered + (tallied(flat) if shape == "tally" else joined)
+    with routine.when(sa.and_(~options.outcomes, sa.func.coalesce(options.top, 1) == 1)):
+        with routine.when(constants.last < packed.WIDTH):
+            give_each(best(one_block=True))
+        give_each(best(one_block=False))
+    names = ("label_id", "label", "intercept", "label_weight")
+    slots = explode("slots", sa.select(*pick(constants, " ".join(names))), *names)
+    labels = sa.select(slots).where(slots.c.label.is_not(None)).subquery("labels")
+    layout = packed.layout(one_block=False)
+    scores = layout.scores(_completed(document, model, _blocks(constants.last), layout), labels)
+    scored = scores.add_columns(in_byte_order(document.label).label("actual")).subquery("scored")
+    with routine.when(options.outcomes):
+        give_each(scoring.outcomes(scored, model))
+    give_each(scoring.predictions(scored, model, options.top, options.min_probability))

@@ -8,8 +8,9 @@ import sqlalchemy as sa
 
 from nbsql.engines import installing
 from nbsql.engines.layout import laid_out
-from nbsql.engines.postgres import dialect, packed, scoring
-from nbsql.engines.postgres.dialect import DIALECT, SCHEMA, function
+from nbsql.engines.postgres import documents, packed, scoring
+from nbsql.engines.postgres.dialect import DIALECT, function
+from nbsql.engines.postgres.documents import SCHEMA
 from nbsql.engines.postgres.plpgsql import Function, parameter_name
 from nbsql.engines.postgres.session import FEW_BYTES, FEW_ROWS, JSON_ROWS, content_digest
 from nbsql.errors import SettingError
@@ -30,8 +31,9 @@ from nbsql.sql import (
     views,
 )
 from nbsql.sql.dialect import fill
-from nbsql.sql.elements import BOOLEAN, TEXT, SqlType, either
+from nbsql.sql.elements import BOOLEAN, DOUBLE, TEXT, SqlType, either
 from nbsql.sql.routine import REQUIRED
+from nbsql.sql.tables import SOURCE_COLUMNS
 from nbsql.value_types import SPELLINGS
 
 # The tables hold many models and are read straight after a load, so their statistics cannot be trusted. With no
@@ -46,6 +48,9 @@ _BULK = {
 }
 _FEW = {"jit": "off", "enable_seqscan": "off", "plan_cache_mode": "force_generic_plan"}
 _JOINS_OF_FEW = _FEW | {"enable_nestloop": "off", "enable_mergejoin": "off", "max_parallel_workers_per_gather": "0"}
+
+_SLICES = 16
+_FOR_A_SLICE = "STABLE PARALLEL SAFE COST 1000000"
 
 
 def _functions() -> list[Function]:
@@ -67,12 +72,20 @@ def _functions() -> list[Function]:
         *(held_out._held_out, held_out.held_out, held_out.audit, evaluation._held_out_tally, calibration.calibrate),
         *(tuning._tune, tuning.tune),
     )
-    plain = (opening._open, flat_scoring._start, configuring._prepare, lifecycle._restore, scoring._constants)
+    plain = (opening._open, flat_scoring._start, configuring._prepare, lifecycle._restore)
     by_hash = {"enable_sort": "off", "work_mem": "'64MB'", "plan_cache_mode": "force_generic_plan"}
     return [
-        Function(routine(dialect._terms), by_hash, attributes="IMMUTABLE PARALLEL SAFE ROWS 100 COST 2000"),
+        Function(routine(documents._terms), by_hash, attributes="IMMUTABLE PARALLEL SAFE ROWS 100 COST 2000"),
         *(Function(routine(definition), {}) for definition in (*plain, explaining.tokenize)),
         *(Function(routine(definition), _BULK, stages=staged) for definition in in_bulk),
+        Function(routine(documents._terms_of_slice), {}, attributes=_FOR_A_SLICE),
+        Function(routine(scoring._score_by_counts), _BULK, attributes=_FOR_A_SLICE),
+        Function(
+            routine(scoring._score_by_packed),
+            _BULK | {"enable_nestloop": "on", "hash_mem_multiplier": "8"},
+            stages={"packed": f"{SCHEMA}._packed_rows(this_open.model_id)"},
+            attributes=_FOR_A_SLICE,
+        ),
         Function(routine(explaining.telling_terms), _BULK, name="terms"),
         Function(routine(evaluation._metrics), {"jit": "off"}),
         Function(routine(explaining.explain), _JOINS_OF_FEW),
@@ -97,23 +110,20 @@ def _columns(types: dict[str, SqlType]) -> str:
     return ", ".join(f'"{name}" {DIALECT.type_name(kind).lower()}' for name, kind in types.items())
 
 
-def _bulk_queries() -> str:
-    slots = {"query": "%1$s", "carried": "%2$s", "packed": "%3$s"}
-
-    def resolve(kind: str, name: str) -> str:
-        if kind in ("schema", "table"):
-            return f"{SCHEMA}.{name}".rstrip(".")
-        return scoring.ARGUMENTS[name] if kind == "variable" else slots[name]
-
-    return "\n".join(
-        f"WHEN '{way}' THEN $query$\n{laid_out(fill(sql.replace('%', '%%'), resolve))}\n$query$"
-        for way, sql in scoring.bulk_queries()
+def _by_slice(call: str) -> str:
+    """The branches of a UNION are work that parallel workers can share."""
+    slices = (call.format(f"$1[{n} * share + 1 : {n + 1} * share]") for n in range(_SLICES))
+    return "\n        UNION ALL ".join(
+        f"SELECT * FROM {SCHEMA}.{each} WHERE {n} < slices" for n, each in enumerate(slices)
     )
 
 
 def _blanks() -> dict[str, str]:
     """What the hand-written files take from the shared definitions."""
     write = DIALECT.routine(training._write)
+    given = sa.table("given", *(sa.column(*pair) for pair in SOURCE_COLUMNS.items()))
+    figures = {"actual": TEXT, "predicted": TEXT, "probability": DOUBLE, "actual_probability": DOUBLE}
+    outcomes = sa.table("outcomes", *(sa.column(*pair) for pair in figures.items()))
 
     def declared(name: str, prefix: str = "") -> str:
         kind, default = write.parameters[name]
@@ -136,11 +146,16 @@ def _blanks() -> dict[str, str]:
         "unicode_words": laid_out(DIALECT.compile(terms.unicode_words(sa.literal_column("the_text", TEXT)))),
         "digest": content_digest(),
         "value_types": ", ".join(map(DIALECT.quote_text, SPELLINGS)),
+        "slices": str(_SLICES),
+        "terms_by_slice": _by_slice("_terms_of_slice({}, $2, $3, $4)"),
+        "packed_by_slice": _by_slice("_score_by_packed({}, $2, $3, $4, $5)"),
+        "counts_by_slice": _by_slice("_score_by_counts({}, $2, $3, $4, $5)"),
+        "scored": _columns(DIALECT.routine(scoring._score_by_counts).returns),
+        "batches": laid_out(DIALECT.compile(sa.select(documents.batches(given, given.c.label)))),
+        "tallied": laid_out(DIALECT.compile(evaluation.tally(outcomes))),
         "few_rows": str(FEW_ROWS),
         "few_bytes": str(FEW_BYTES),
         "block_width": str(packed.WIDTH),
-        "looked_up": scoring.LOOKED_UP.format("($4).model_id"),
-        "bulk_queries": _bulk_queries(),
     }
 
 
@@ -171,7 +186,7 @@ def _definitions() -> str:
             *map(written, ("helpers", "sources")),
             "-- The routines that every engine shares, compiled from their steps.\n",
             *(each.definition() for each in _functions()),
-            *map(written, ("writing", "scoring", "evaluating", "following", "granting")),
+            *map(written, ("parallel", "writing", "scoring", "evaluating", "following", "granting")),
             "-- The views.\n",
             *_views(),
         ]

@@ -21,6 +21,7 @@ from nbsql.engines.base import (
     Source,
     id_mode,
     joined_text,
+    kept_names,
     numbered,
     quoted,
     split_name,
@@ -60,11 +61,6 @@ def _as_json(batch: pa.RecordBatch) -> str:
         for special in ("NaN", "Infinity", "-Infinity"):
             rows = rows.replace(f'"weight": {special},', f'"weight": "{special}",')
     return rows
-
-
-def _results(scoring: Scoring) -> str:
-    ranks = "" if scoring.top is None else "rank integer, "
-    return f"label text, probability float8, known_terms bigint, {ranks}log_score float8"
 
 
 class PostgresSession(Session):
@@ -169,7 +165,9 @@ class PostgresSession(Session):
             has_terms, arguments["position_name"] = source.has_terms, source.position_name
             few = len(first) == 1 and len(first[0]) <= FEW_ROWS and first[0].nbytes <= FEW_BYTES
             if few and tune is None and arguments["verb"] != "sync":
-                return self._call("_write_or_queue", _as_json(first[0]), has_terms=has_terms, **written, **arguments)[0], []
+                return self._call("_write_or_queue", _as_json(first[0]), has_terms=has_terms, **written, **arguments)[
+                    0
+                ], []
             self._copy(chain(first, source.batches))
         else:
             [staged] = self._call("_stage", *self._with_roles(source))
@@ -192,50 +190,41 @@ class PostgresSession(Session):
     def predict_text(self, model: str, text: str | None, scoring: Scoring) -> list[Row]:
         return self._call("_predict_text", model, text, scoring.top, scoring.min_probability)
 
-    def _score(self, carried: Mapping[str, tuple[str, str]], results: str) -> str:
-        """`carried` has each column's expression and type. The parameters are those of `_score`, less `carried`."""
-        expressions = "".join(f"{expression}, " for expression, _ in carried.values()).replace("'", "''")
-        columns = "".join(f"{name} {kind}, " for name, (_, kind) in carried.items())
+    def _scored(self, query: str) -> str:
+        """A FROM item of the query's id, digest and kept columns, with the predictions.
+
+        Its parameters are the model, the query, top, min_probability, and the rows that the query reads as $1.
+        """
+        types = dict(self.describe(query.replace(JSON_ROWS, JSON_ROWS.replace("$1", "NULL"))))
+        names = {"given_id": "id", "digest": "text_digest"} | {name: name for name in types if name.startswith("kept_")}
+        carried = [name for name in names if name in types]
         return (
-            f"{self._schema}._score($1, $2, $3, '{expressions}', $4, $5, $6, $7) "
-            f"AS scored (model_version bigint, {columns}{results})"
+            f"{self._schema}._score($1, $2, '{', '.join(f'given.{name}' for name in carried)}', $3, $4, $5) AS scored "
+            f"(model_version bigint, {''.join(f'{names[name]} {types[name]}, ' for name in carried)}"
+            "label text, probability float8, known_terms bigint, rank integer, log_score float8)"
         )
 
-    def _canonical(self, source: InDatabase) -> tuple[str, dict[str, tuple[str, str]]]:
-        """The query as `_score` reads it, and the id and kept columns to carry."""
-        [found] = self._call("_source", *self._with_roles(source, id="row_number() OVER ()"))
-        types = dict(self.describe(found["sql"]))
-        names = {"id": "given_id"} | {name: name for name in types if name.startswith("kept_")}
-        return found["sql"], {name: (f"given.{column}", types[column]) for name, column in names.items()}
+    def _canonical(self, source: InDatabase) -> str:
+        """The query as `_score` reads it."""
+        return str(self._call("_source", *self._with_roles(source, id="row_number() OVER ()"))[0]["sql"])
 
     def predict(self, model: str, source: Source, scoring: Scoring) -> Iterator[pa.Table]:
         import pyarrow as pa
 
-        results = scoring.columns
-        options = ("best" if scoring.top is None else "top", scoring.top, scoring.min_probability)
-        order = "" if scoring.top is None else ", rank"
+        results, options = scoring.columns, (scoring.top, scoring.min_probability)
+        kept = [f"kept_{index}" for index in range(len(kept_names(source)))]
         if isinstance(source, InDatabase):
-            query, carried = self._canonical(source)
-            names = ["0 AS position", "id", *results, *list(carried)[1:]]
-            sql = f"SELECT {', '.join(names)} FROM {self._score(carried, _results(scoring))}"
-            sql += f" ORDER BY id{order}" if source.table else ""
-            yield from self._streamed(sql, (model, query, *options, None, None))
+            query = self._canonical(source)
+            sql = f"SELECT 0 AS position, id, {', '.join(results + kept)} FROM {self._scored(query)}"
+            yield from self._streamed(sql, (model, query, *options, None))
             return
-        scored = self._score({"place": ("given.place", "bigint")}, _results(scoring))
-        sql = f"SELECT place, {', '.join(results)} FROM {scored} ORDER BY place{order}"
-        query = f"SELECT position AS place, id, label, text, terms, counts FROM {JSON_ROWS}"
+        query = f"SELECT position AS given_id, label, text, terms, counts FROM {JSON_ROWS}"
+        sql = f"SELECT id, {', '.join(results)} FROM {self._scored(query)}"
         for batch in source.batches:
-            given = pa.Table.from_batches([batch])
-            numbered_batch = batch.set_column(0, "position", pa.array(range(len(batch)), pa.int64()))
-            parameters = (model, query, *options, _as_json(numbered_batch), len(batch))
-            for table in self._streamed(sql, parameters):
-                rows = given.take(table["place"])
-                kept = [name for name in rows.column_names if name.startswith("kept_")]
-                yield pa.table(
-                    {n: rows[n] for n in ("position", "id")}
-                    | {n: table[n] for n in results}
-                    | {n: rows[n] for n in kept}
-                )
+            places = batch.set_column(0, "position", pa.array(range(len(batch)), pa.int64()))
+            for table in self._streamed(sql, (model, query, *options, _as_json(places))):
+                rows = pa.Table.from_batches([batch]).take(table["id"])
+                yield pa.table({n: (table if n in results else rows)[n] for n in ("position", "id", *results, *kept)})
 
     def _streamed(self, sql: str, parameters: tuple[object, ...]) -> Iterator[pa.Table]:
         from nbsql.engines.postgres.arrow import arrow_table
@@ -250,21 +239,17 @@ class PostgresSession(Session):
 
     def tally(self, model: str, source: Source) -> list[Row]:
         sql = (
-            f"SELECT * FROM {self._schema}._score($1, $2, 'tally', rows => $3, row_count => $4) AS counted "
+            f"SELECT * FROM {self._schema}._score($1, $2, NULL, rows => $3) AS counted "
             "(actual text, predicted text, step integer, documents bigint, probability float8, loss float8)"
         )
-        labelled = "SELECT * FROM ({}) AS source WHERE trim(label) <> ''".format
         if isinstance(source, InDatabase):
-            return self.fetch(
-                sql, model, labelled(self._call("_source", *self._with_roles(source))[0]["sql"]), None, None
-            )
-        query = labelled(f'SELECT label COLLATE "C", text, terms, counts FROM {JSON_ROWS}')
-        return [row for batch in source.batches for row in self.fetch(sql, model, query, _as_json(batch), len(batch))]
+            return self.fetch(sql, model, self._canonical(source), None)
+        query = f"SELECT label, text, terms, counts FROM {JSON_ROWS}"
+        return [row for batch in source.batches for row in self.fetch(sql, model, query, _as_json(batch))]
 
     def scorable(self, source: Source) -> str:
         if isinstance(source, InDatabase):
-            query, _ = self._canonical(source)
-            return f"(SELECT *, {content_digest()} AS digest FROM ({query}) AS source)"
+            return f"(SELECT *, {content_digest()} AS digest FROM ({self._canonical(source)}) AS source)"
         if source.kept:
             raise SourceError("on PostgreSQL, columns of a file cannot be kept in a table: load the file first")
         self._copy(source.batches)
@@ -275,13 +260,8 @@ class PostgresSession(Session):
 
     def score(self, model: str, scorable: str, scoring: Scoring, subset: bool) -> str:
         query = f"SELECT * FROM {scorable} AS due"
-        types = dict(self.describe(query))
-        names = {"id": "given_id", "text_digest": "digest"} | {name: name for name in types if name.startswith("kept_")}
-        carried = {name: (f"given.{column}", types[column]) for name, column in names.items()}
-        self.fetch(
-            f"CREATE TEMP TABLE nbsql_scored AS SELECT * FROM {self._score(carried, _results(scoring))}",
-            *(model, query, "best" if scoring.top is None else "top", scoring.top, scoring.min_probability, None, None),
-        )
+        sql = f"CREATE TEMP TABLE nbsql_scored AS SELECT * FROM {self._scored(query)}"
+        self.fetch(sql, model, query, scoring.top, scoring.min_probability, None)
         self._stages.append("pg_temp.nbsql_scored")
         return "pg_temp.nbsql_scored"
 

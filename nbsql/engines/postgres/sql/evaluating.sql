@@ -12,10 +12,8 @@ BEGIN
         INTO tally FROM @schema@._held_out_tally($1) AS counted;
     ELSE
         SELECT 'source'::text AS method, @tally_arrays@
-        INTO tally FROM @schema@._score(
-            $1, 'SELECT * FROM (' || (@schema@._source(query, '{id,label,text}')).sql || ') AS source WHERE trim(label) <> ''''',
-            'tally'
-        ) AS counted (@tally@);
+        INTO tally FROM @schema@._score($1, (@schema@._source(query, '{id,label,text}')).sql, NULL)
+            AS counted (@tally@);
     END IF;
     RETURN QUERY SELECT tally.method, * FROM @schema@._metrics(@tally_fields@);
 END

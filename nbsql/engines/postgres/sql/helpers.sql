@@ -92,3 +92,12 @@ BEGIN
 END
 $$;
 REVOKE ALL ON FUNCTION @schema@._take_stock FROM PUBLIC;
+
+-- A document on its way to a parallel worker.
+DO $$
+BEGIN
+    IF to_regtype('@schema@._document') IS NULL THEN
+        CREATE TYPE @schema@._document AS (position bigint, label text, text text, terms text[], counts integer[]);
+    END IF;
+END
+$$;

@@ -18,71 +18,33 @@ END
 $$;
 COMMENT ON FUNCTION @schema@.classify IS 'The likeliest label of a text. For a whole table, predict_query is faster.';
 
--- A model's packed weights, behind a row estimate lower than that of _terms. The planner then always builds its hash
--- table on these, once, and never on one document's terms, however stale the statistics are.
-CREATE OR REPLACE FUNCTION @schema@._packed_rows(integer) RETURNS SETOF @schema@._packed_weights
-LANGUAGE plpgsql STABLE PARALLEL SAFE ROWS 50 AS $$
-BEGIN
-    RETURN QUERY SELECT * FROM @schema@._packed_weights WHERE model_id = $1;
-END
-$$;
-
--- Volatile only because EXPLAIN asks for that.
-CREATE OR REPLACE FUNCTION @schema@._estimated_rows(query text) RETURNS double precision
-LANGUAGE plpgsql AS $$
-DECLARE
-    plan json;
-BEGIN
-    EXECUTE 'EXPLAIN (FORMAT JSON) ' || query INTO plan;
-    RETURN plan -> 0 -> 'Plan' ->> 'Plan Rows';
-END
-$$;
-
--- The statements that score a source. %1$s is the source, %2$s the columns to carry, and %3$s the packed weights.
-CREATE OR REPLACE FUNCTION @schema@._scoring_statement(way text) RETURNS text
-LANGUAGE sql IMMUTABLE AS $function$
-SELECT CASE way
-@bulk_queries@
-END
-$function$;
-
--- Scores a query with the columns of _source, which may read the rows given as $1. `shape` is best, top or tally.
--- The carried columns come first, and the model's version before them. Being STABLE, all of it sees one snapshot.
+-- Scores a query with the columns of _source, which may read `rows` as $1. Being STABLE, all of it sees one snapshot.
+-- Gives the model's version, the `carried` columns of the query, and the predictions, in the query's order. With
+-- `carried` NULL, it gives the tally of the labelled rows.
 CREATE OR REPLACE FUNCTION @schema@._score(
-    name text, source text, shape text, carried text DEFAULT '', top integer DEFAULT NULL,
-    min_probability double precision DEFAULT NULL, rows json DEFAULT NULL, row_count bigint DEFAULT NULL
+    name text, source text, carried text, top integer DEFAULT NULL, min_probability double precision DEFAULT NULL,
+    rows json DEFAULT NULL
 )
 RETURNS SETOF record
 LANGUAGE plpgsql STABLE
 SET jit = off
-SET work_mem = '128MB'
-SET hash_mem_multiplier = 8
-SET min_parallel_table_scan_size = '64kB'
-AS $$
+SET work_mem = '64MB'
+AS $function$
 DECLARE
-    model @schema@._models;
-    labels record;
-    blocks integer;
-    hashed boolean;
+    version bigint := (SELECT model.version FROM @schema@._start(name, top, min_probability) AS model);
+    scoring text := 'WITH given AS (SELECT row_number() OVER () AS position, * FROM (' || source || ') AS source'
+        || CASE WHEN carried IS NULL THEN $$ WHERE trim(label) <> ''$$ ELSE '' END || $$),
+        scored AS (SELECT scored.* FROM (@batches@) AS batch,
+            @schema@._score_in_parallel(batch.documents, $2, $3, $4, $5) AS scored)$$;
 BEGIN
-    SELECT * INTO model FROM @schema@._start(name, top, min_probability);
-    SELECT * INTO labels FROM @schema@._constants(name);
-    blocks := (cardinality(labels.label) - 1) / @block_width@ + 1;
-    -- Hashing all the weights pays once the terms to look up are about half as many, if the table fits in memory.
-    SELECT coalesce(row_count, @schema@._estimated_rows(source)) * sum(occurrences) / model.documents * 2
-        > model.vocabulary_size AND model.vocabulary_size * least(blocks, 4) < 2500000
-    INTO hashed FROM @schema@._labels WHERE model_id = model.model_id;
-    RETURN QUERY EXECUTE format(
-        @schema@._scoring_statement(shape || CASE
-            WHEN model.unpacked_changes > 0 THEN ', live counts' WHEN blocks = 1 THEN ', one block' ELSE ', blocks'
-        END),
-        source,
-        '($4).version, ' || carried,
-        CASE WHEN hashed THEN '@schema@._packed_rows(($4).model_id)' ELSE '@looked_up@' END
-    ) USING rows, top, min_probability, model, labels.label, labels.intercept, labels.label_weight, labels.place,
-        labels.in_order;
+    RETURN QUERY EXECUTE scoring || CASE
+        WHEN carried IS NULL THEN $$, outcomes AS (SELECT *, label AS predicted FROM scored)
+            @tallied@$$
+        ELSE ' SELECT $6, ' || carried || ', scored.label, probability, known_terms, rank, log_score
+            FROM scored FULL JOIN given USING (position) ORDER BY scored.position, rank'
+    END USING rows, name, carried IS NULL, top, min_probability, version;
 END
-$$;
+$function$;
 
 CREATE OR REPLACE FUNCTION @schema@._predict_query(
     model text, query text, roles text[], top integer, min_probability double precision
@@ -90,20 +52,10 @@ CREATE OR REPLACE FUNCTION @schema@._predict_query(
 RETURNS TABLE (
     id text, label text, probability double precision, known_terms bigint, rank integer, log_score double precision
 )
-LANGUAGE plpgsql STABLE SET work_mem = '64MB' AS $$
-DECLARE
-    source record := @schema@._source(query, roles);
-BEGIN
-    IF top IS NULL THEN
-        RETURN QUERY SELECT s.id, s.label, s.probability, s.known_terms, 1, s.log_score
-        FROM @schema@._score(model, source.sql, 'best', 'given.id, ', top, min_probability)
-            AS s (version bigint, id text, label text, probability float8, known_terms bigint, log_score float8);
-    ELSE
-        RETURN QUERY SELECT s.id, s.label, s.probability, s.known_terms, s.rank, s.log_score
-        FROM @schema@._score(model, source.sql, 'top', 'given.id, ', top, min_probability) AS s (
-            version bigint, id text, label text, probability float8, known_terms bigint, rank integer, log_score float8);
-    END IF;
-END
+LANGUAGE sql STABLE AS $$
+    SELECT id, label, probability, known_terms, rank, log_score
+    FROM @schema@._score($1, (@schema@._source($2, $3)).sql, 'given.id', $4, $5) AS scored (
+        version bigint, id text, label text, probability float8, known_terms bigint, rank integer, log_score float8)
 $$;
 
 CREATE OR REPLACE FUNCTION @schema@.predict_query(

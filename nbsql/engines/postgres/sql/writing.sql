@@ -55,7 +55,7 @@ BEGIN
         RETURN QUERY SELECT * FROM @schema@._write_few(few, @write_arguments@);
     ELSE
         RETURN QUERY SELECT * FROM @schema@._write(@write_arguments@);
-        PERFORM @schema@._take_stock('_documents', '_counts', '_packed_weights', '_labels', '_models');
+        PERFORM @schema@._take_stock('_counts', '_packed_weights', '_labels', '_models');
     END IF;
 END
 $$;

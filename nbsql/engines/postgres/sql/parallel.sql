@@ -1,0 +1,63 @@
+-- Sharing a batch of documents among parallel workers, a slice each.
+
+CREATE OR REPLACE FUNCTION @schema@._terms_in_parallel(@schema@._document[], integer, text, text[])
+RETURNS TABLE ("position" bigint, term text[], count integer[])
+LANGUAGE plpgsql STABLE
+SET parallel_tuple_cost = 0
+SET plan_cache_mode = force_generic_plan
+SET enable_nestloop = on
+AS $$
+DECLARE
+    slices integer := @slices@;
+    share integer := cardinality($1) / slices + 1;
+BEGIN
+    IF pg_column_size($1) < 500000 THEN
+        RETURN QUERY SELECT * FROM @schema@._terms_of_slice($1, $2, $3, $4);
+    ELSE
+        RETURN QUERY @terms_by_slice@;
+    END IF;
+END
+$$;
+
+-- A model's packed weights, behind a row estimate lower than that of _terms. The planner then always builds its hash
+-- table on these, once, and never on one document's terms, however stale the statistics are.
+CREATE OR REPLACE FUNCTION @schema@._packed_rows(integer) RETURNS SETOF @schema@._packed_weights
+LANGUAGE plpgsql STABLE PARALLEL SAFE ROWS 50 SET max_parallel_workers_per_gather = 0 AS $$
+BEGIN
+    RETURN QUERY SELECT * FROM @schema@._packed_weights WHERE model_id = $1;
+END
+$$;
+
+-- The arguments are the batch, the model's name, whether to give outcomes and not predictions, top and min_probability.
+CREATE OR REPLACE FUNCTION @schema@._score_in_parallel(@schema@._document[], text, boolean, integer, double precision)
+RETURNS TABLE (@scored@)
+LANGUAGE plpgsql STABLE
+SET parallel_tuple_cost = 0
+SET plan_cache_mode = force_generic_plan
+AS $$
+#variable_conflict use_column
+DECLARE
+    bytes integer := pg_column_size($1);
+    -- Each slice builds a hash table of its own, so there is one for each process.
+    slices integer := least(current_setting('max_parallel_workers_per_gather')::integer + 1, @slices@, bytes / 200000 + 1);
+    share integer;
+    packed boolean;
+BEGIN
+    -- Hashing all the weights pays from about two bytes of text for each term, as long as they fit in memory.
+    SELECT unpacked_changes = 0 AND bytes / slices > 2 * vocabulary_size
+        AND vocabulary_size * least((SELECT max(label_id) FROM @schema@._labels WHERE model_id = models.model_id) / @block_width@ + 1, 4) < 2500000
+    INTO packed FROM @schema@._models AS models WHERE model = $2 COLLATE "default";
+    IF packed AND slices = 1 THEN
+        RETURN QUERY SELECT * FROM @schema@._score_by_packed($1, $2, $3, $4, $5);
+    ELSIF slices = 1 THEN
+        RETURN QUERY SELECT * FROM @schema@._score_by_counts($1, $2, $3, $4, $5);
+    ELSIF packed THEN
+        share := cardinality($1) / slices + 1;
+        RETURN QUERY @packed_by_slice@;
+    ELSE
+        slices := least(@slices@, bytes / 200000 + 1);
+        share := cardinality($1) / slices + 1;
+        RETURN QUERY @counts_by_slice@;
+    END IF;
+END
+$$;
