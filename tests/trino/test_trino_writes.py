@@ -61,6 +61,21 @@ def test_commits_at_the_same_moment_have_one_winner_for_each_model(place):
     assert sorted(place.sql("SELECT model_id, generation FROM nbsql._models")) == [(1, 3), (2, 3)]
 
 
+def test_writers_that_run_side_by_side_land_or_fail_clearly(place):
+    def lands(name, word):
+        try:
+            return place.db.model(name).train([word], ["x"], ids=[word]).added == 1
+        except nbsql.ConflictError:
+            return False
+
+    writes = [("m", "aa"), ("m", "bb"), ("other", "cc")]
+    with ThreadPoolExecutor(3) as pool:
+        landed = [write for write, won in zip(writes, pool.map(lambda w: lands(*w), writes), strict=True) if won]
+    assert {name for name, _ in landed} == {"m", "other"}
+    assert seen(place) == sorted((name, word, label, 1) for name, word in landed for label in ("x", ""))
+    assert debris(place) == []
+
+
 def test_a_reader_keeps_its_version_through_a_write_and_its_sweep(place, model):
     model.train(["aa", "bb"], ["x", "y"], ids=[1, 2])
     with model._engine.session("read") as session:

@@ -34,23 +34,23 @@ def commit(client: Client, schema: Schema, version: Version) -> None:
     batches = f"CAST(map_from_entries(ARRAY[{lists}]) AS MAP(VARCHAR, ARRAY(BIGINT)))" if lists else "map()"
     names = [*MODELS.columns, "generation", "batches"]
     values = [*model_values(version.row or {"model_id": version.model_id}), str(version.generation + 1), batches]
-    _merge(
+    swapped = _changed(
         client,
         f"MERGE INTO {schema.at(MODELS.name)} AS stored USING (SELECT {', '.join(values)}) AS new ({', '.join(names)}) "
         f"ON stored.model_id = new.model_id WHEN MATCHED AND stored.generation = {version.generation} "
         f"THEN UPDATE SET {', '.join(f'{name} = new.{name}' for name in names[1:])} "
         f"WHEN NOT MATCHED THEN INSERT ({', '.join(names)}) VALUES ({', '.join(f'new.{name}' for name in names)})",
     )
+    if not swapped:
+        raise conflict()
     version.generation += 1
 
 
-def _merge(client: Client, statement: str) -> None:
-    """Iceberg refuses it if any model's row changed meanwhile. Run again, it finds out whether this one did."""
+def _changed(client: Client, statement: str) -> int:
+    """Run a MERGE or a DELETE, again if Iceberg finds that the table changed under it. Gives its number of rows."""
     for attempt in range(_ATTEMPTS):
         try:
-            if not client.fetch(statement)[0]["rows"]:
-                break
-            return
+            return sum(row["rows"] or 0 for row in client.fetch(statement))
         except RefusedError as error:
             if not _is_clash(error):
                 raise
@@ -70,11 +70,12 @@ def purge(client: Client, schema: Schema, version: Version) -> None:
         removed = f"FROM {schema.at(tombstones)} WHERE {version.holds(tombstones)}"
         [keys] = client.fetch(f"SELECT min(document_key) AS low, max(document_key) AS high {removed}")
         if keys["low"] is not None:
-            client.fetch(
+            _changed(
+                client,
                 f"DELETE FROM {schema.at(table)} WHERE {version.holds(table)} AND document_key "
-                f"BETWEEN {keys['low']} AND {keys['high']} AND document_key IN (SELECT document_key {removed})"
+                f"BETWEEN {keys['low']} AND {keys['high']} AND document_key IN (SELECT document_key {removed})",
             )
-            client.fetch(f"DELETE {removed}")
+            _changed(client, f"DELETE {removed}")
 
 
 def sweep(client: Client, schema: Schema, version: Version) -> None:
@@ -86,7 +87,7 @@ def sweep(client: Client, schema: Schema, version: Version) -> None:
     for row in client.fetch(" UNION ALL ".join([f"{schema.listing()} AND table_name LIKE '_stage%'", *found])):
         name = row["table_name"]
         if name in dead:
-            client.fetch(f"DELETE {dead[name]}")
+            _changed(client, f"DELETE {dead[name]}")
         elif _is_abandoned(name, version):
             drop(client, schema, name)
     if version.generation % _COMMITS_A_COMPACTION == 0 and version.generation:

@@ -69,8 +69,13 @@ class TrinoEngine(Engine):
         try:
             committing.commit(self._client, self._schema, version)
         except ConflictError:
-            runner.discard_batches()
-            raise
+            # A catalog can report a failure for a commit that went through, which the next attempt then lost to.
+            stored = next((v for v in self._pin()[1] if v.model_id == version.model_id), Version(version.model_id))
+            listed = {batch for batches in stored.batches.values() for batch in batches}
+            if not runner.has_appended(listed):
+                runner.discard_batches()
+                raise
+            version.generation += 1
         except DatabaseError as error:
             raise DatabaseError(
                 f"{error}. The write may or may not have been committed: running it again is safe"

@@ -4,16 +4,17 @@ import json
 
 from nbsql.engines.base import InDatabase, Row, Scoring, Session, Source, kept_names, quoted, split_name
 from nbsql.engines.trino import scoring as bulk
-from nbsql.engines.trino.client import Client
+from nbsql.engines.trino.runner import TrinoRunner
 from nbsql.engines.trino.sources import storable_type
 from nbsql.errors import OutputError
 from nbsql.into import _MARKS, Into, _columns, _due, _make_fit, _target
 
 
 def predict_into(
-    client: Client, session: Session, schema: str, model: Row, source: Source, scoring: Scoring, into: Into
+    runner: TrinoRunner, session: Session, schema: str, model: Row, source: Source, scoring: Scoring, into: Into
 ) -> dict[str, int]:
     """As `into.predict_into`."""
+    client = runner.client
     target, exists = _target(session, schema, source, into)
     if exists and isinstance(source, InDatabase) and _overwrites(session, source.query, target):
         raise OutputError(f'"{into.table}" is the source, which its predictions would overwrite: choose another table')
@@ -21,6 +22,9 @@ def predict_into(
     if into.incremental:
         version = model["version"] if into.rescore else None
         scorable, all_rows = _due(session, scorable, target if exists else None, version)
+        if exists:
+            # Apart from the scoring, whose broadcasts would not suit a join of documents to documents.
+            scorable, _ = runner.keep(f"SELECT * FROM {scorable}")
     columns = {name: name for name in ("id", *scoring.columns, "model_version", "text_digest")}
     columns["label"] = f"CAST(label AS {storable_type(model['label_type'])})"
     columns |= {name: f"kept_{index}" for index, name in enumerate(kept_names(source))}
@@ -28,16 +32,16 @@ def predict_into(
     rows = f"SELECT {listed} FROM {session.score(model['model'], scorable, scoring, subset=False)}"
     if exists and into.incremental:
         _make_fit(session, target, dict(session.describe(rows)), incremental=True)
-        scored = session.fetch(f"SELECT count(*) AS due FROM {scorable}")[0]["due"]
-        if scored:
-            # Not by broadcast, since this joins documents to documents too.
-            client.fetch(_merge(target, rows, [quoted(name) for name in columns], scoring))
+        predictions, stored_rows = runner.keep(rows, bulk.BROADCAST)
+        if stored_rows:
+            client.fetch(_merge(target, predictions, [quoted(name) for name in columns], scoring))
     else:
         if not exists and len(split_name(target)) == 1 and client.users_schema == "default":
             client.fetch("CREATE SCHEMA IF NOT EXISTS default")
         [made] = client.fetch(f"CREATE {'OR REPLACE ' if exists else ''}TABLE {target} AS {rows}", bulk.BROADCAST)
-        ranks = 1 if scoring.top is None else min(scoring.top, session.view("models", model["model"])[0]["labels"])
-        scored = made["rows"] // ranks
+        stored_rows = made["rows"]
+    ranks = 1 if scoring.top is None else min(scoring.top, session.view("models", model["model"])[0]["labels"])
+    scored = stored_rows // ranks
     return {"scored": scored, "unchanged": 0 if all_rows is None else all_rows - scored}
 
 
@@ -52,7 +56,7 @@ def _overwrites(session: Session, query: str, target: str) -> bool:
 def _merge(target: str, rows: str, names: list[str], scoring: Scoring) -> str:
     """Each document also gives one row that deletes its old predictions, of which there may be any number."""
     once = "true" if scoring.top is None else "rank = 1 OR NOT _deletes"
-    both = f"SELECT * FROM ({rows}) CROSS JOIN UNNEST(ARRAY[true, false]) AS roles (_deletes) WHERE {once}"
+    both = f"SELECT * FROM {rows} CROSS JOIN UNNEST(ARRAY[true, false]) AS roles (_deletes) WHERE {once}"
     return (
         f"MERGE INTO {target} AS stored USING ({both}) AS new ON stored.id = IF(new._deletes, new.id) "
         "WHEN MATCHED THEN DELETE WHEN NOT MATCHED AND NOT new._deletes "

@@ -106,18 +106,18 @@ class TrinoRunner(Runner):
         typed = ", ".join(f"CAST({name} AS {kind}) AS {name}" for name, kind in columns)
         return f"(SELECT {typed} FROM (VALUES {values}) AS given ({', '.join(name for name, _ in columns)}))"
 
-    def keep(self, sql: str) -> tuple[str, int]:
+    def keep(self, sql: str, properties: dict[str, str] | None = None) -> tuple[str, int]:
         """A working table with the query's rows, and their number."""
         owner = next(iter(self.locked.values()), None)
         self._working_tables.append(name := committing.stage_table(owner) if owner else committing.scratch_table())
-        [made] = self.write(f"CREATE TABLE {self.schema.at(name)} AS {sql}")
+        [made] = self.write(f"CREATE TABLE {self.schema.at(name)} AS {sql}", properties)
         return self.schema.at(name), made["rows"]
 
-    def write(self, sql: str) -> list[Row]:
+    def write(self, sql: str, properties: dict[str, str] | None = None) -> list[Row]:
         # Sketches of every column would cost more than the rows, and sizes are all that these joins need.
         no_sketches = {f"{self.schema.catalog}.collect_extended_statistics_on_write": "false"}
         # A batch is one partition, which must not be left to one writer.
-        return self.client.fetch(sql, no_sketches | {"use_preferred_write_partitioning": "false"})
+        return self.client.fetch(sql, no_sketches | {"use_preferred_write_partitioning": "false"} | (properties or {}))
 
     def lock(self, model: Expr) -> None:
         self.claim(self.rows(_value(model))[0]["value"])
@@ -200,6 +200,9 @@ class TrinoRunner(Runner):
         changed = [version for model_id, version in self.versions.items() if version != self.committed[model_id]]
         assert len(changed) <= 1, "a commit swaps one row"
         return next(iter(changed), None)
+
+    def has_appended(self, batches: set[int]) -> bool:
+        return any(batches.intersection(own) for own in self._appended.values())
 
     def discard_batches(self) -> None:
         """For a write that is known not to have committed. The next commit sweeps whatever this cannot."""

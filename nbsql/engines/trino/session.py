@@ -195,7 +195,7 @@ class TrinoSession(RunSession[TrinoRunner]):
         )
 
     def own_into(self) -> Callable[..., dict[str, int]]:
-        return partial(into.predict_into, self._runner.client)
+        return partial(into.predict_into, self._runner)
 
     def scoring_sql(self, model: Row, source: Source, scoring: Scoring) -> str:
         return plain_sql(DIALECT, self._runner.schema.committed, model, source, scoring)
