@@ -69,6 +69,7 @@ def upgrade() -> None:
         column("stop_words", sa.ARRAY(sa.Text)),
         column("temperature", sa.Double(), nullable=True),
         column("length_exponent", sa.Double(), nullable=True),
+        column("gap_exponent", sa.Double(), nullable=True),
         column("tokenizer_version", sa.Integer()),
         column("id_type", sa.Text()),
         column("label_type", sa.Text()),

@@ -1,4 +1,4 @@
-"""Fitting a temperature, so that probabilities mean what they say: p ∝ exp(score / (temperature · length^exponent))."""
+"""Fitting `scoring.log_odds` to held-out outcomes, so that probabilities mean what they say."""
 
 import sqlalchemy as sa
 
@@ -8,6 +8,8 @@ from nbsql.sql.elements import (
     DOUBLES,
     INTEGERS,
     TEXT,
+    Expr,
+    Record,
     Relation,
     Select,
     double,
@@ -22,29 +24,35 @@ from nbsql.sql.elements import (
     scalar,
 )
 from nbsql.sql.routine import Routine
-from nbsql.sql.tables import DOCUMENTS, LABELS, rows_of
+from nbsql.sql.tables import CALIBRATION, DOCUMENTS, LABELS, rows_of
 
-_EXPONENTS = [0.0, 0.25, 0.5, 0.75, 1.0]
-_ROUNDS = 8
+_SHAPES = [(0.0, 1.0), (0.25, 1.0), (0.5, 1.0), (0.75, 1.0), (0.0, 2 / 3), (0.25, 2 / 3), (0.5, 2 / 3)]
+"""length_exponent and gap_exponent. A gap grows faster than its evidence where terms repeat one another."""
+_FITTED = " ".join(CALIBRATION)
+_ROUNDS = 6
 _LONGEST_STEP = 1.0
 _NEGLIGIBLE = -50
 _SAMPLE = (500, 4000)
-_MOST_SCORES = 2 * 10**5
+_MOST_SCORES = 10**5
+
+
+def _log_odds(gaps: Relation, calibration: Record) -> Expr:
+    return scoring.log_odds(gaps.c.gap, scoring.softening(gaps.c.length, calibration), calibration)
 
 
 def _step(gaps: Relation, fits: Relation) -> Select:
     """One step of Newton's method on the log loss, in the logarithm of the temperature, for each fit."""
     cells = (
         sa.select(
-            *pick(fits, "candidate temperature length_exponent"),
+            *pick(fits, f"candidate {_FITTED}"),
             *pick(gaps, "position own"),
-            (gaps.c.gap / scoring.softening(gaps.c.length, fields_of(fits))).label("z"),
+            _log_odds(gaps, fields_of(fits)).label("z"),
         )
         .join_from(gaps, fits, fits.c.candidate == gaps.c.candidate)
         .subquery("cells")
     )
     z, odds = cells.c.z, sa.func.exp(greatest(cells.c.z, _NEGLIGIBLE), type_=DOUBLE)
-    keys = [cells.c.candidate, cells.c.length_exponent, cells.c.temperature]
+    keys = [cells.c[name] for name in ("candidate", *CALIBRATION)]
     documents = (
         sa.select(
             *keys,
@@ -66,7 +74,7 @@ def _step(gaps: Relation, fits: Relation) -> Select:
     slope = sa.func.sum(mean) - target
     curve = sa.func.sum(documents.c.second / documents.c.mass - mean * mean) + greatest(slope, 0) + 1e-9
     step = least(greatest(slope / curve, -_LONGEST_STEP), _LONGEST_STEP)
-    keys = [documents.c.candidate, documents.c.length_exponent]
+    keys = [documents.c.candidate, documents.c.length_exponent, documents.c.gap_exponent]
     return (
         sa.select(
             *keys,
@@ -81,7 +89,7 @@ def _step(gaps: Relation, fits: Relation) -> Select:
 
 
 def fit(routine: Routine, scored: Relation) -> Relation:
-    """(candidate, temperature, length_exponent, loss) from held-out scores. With nothing to fit on, there is no row."""
+    """Each candidate's `CALIBRATION` and loss, from held-out scores. With nothing to fit on, there is no row."""
     best = sa.func.max(scored.c.score).over(partition_by=[scored.c.candidate, scored.c.position])
     gaps = routine.stage(
         "gaps",
@@ -89,34 +97,29 @@ def fit(routine: Routine, scored: Relation) -> Relation:
             *pick(scored, "candidate position"),
             *named(
                 own=scored.c.label == scored.c.actual,
-                gap=scored.c.score - best,
+                gap=best - scored.c.score,
                 length=double(greatest(scored.c.length, 1)),
             ),
         ),
     )
-    exponents = explode("exponents", sa.select(sa.literal(_EXPONENTS, DOUBLES).label("exponent")), "exponent")
-    # Start where a label that loses is, on average, e^3 times less likely than the one that wins.
-    typical = sa.func.avg(-gaps.c.gap / sa.func.power(gaps.c.length, exponents.c.exponent), type_=DOUBLE)
+    lengths, powers = (sa.literal(list(column), DOUBLES) for column in zip(*_SHAPES, strict=True))
+    shapes = explode("shapes", sa.select(*named(length_exponent=lengths, gap_exponent=powers)), *CALIBRATION[1:])
+    # Start where a label that loses is, on average, e^4 times less likely than the one that wins.
+    typical = -sa.func.avg(_log_odds(gaps, fields_of(shapes).but(temperature=double(1))), type_=DOUBLE)
     fits = routine.stage(
         "fits",
-        sa.select(
-            gaps.c.candidate, *named(length_exponent=exponents.c.exponent, temperature=typical / 3, loss=double(0))
-        )
-        .join_from(gaps, exponents, gaps.c.gap < -scoring.TIE)
-        .group_by(gaps.c.candidate, exponents.c.exponent),
+        sa.select(gaps.c.candidate, *shapes.c, *named(temperature=typical / 4, loss=double(0)))
+        .join_from(gaps, shapes, gaps.c.gap > scoring.TIE)
+        .group_by(gaps.c.candidate, *shapes.c),
     )
     rounds = explode("rounds", sa.select(sa.literal(list(range(_ROUNDS)), INTEGERS).label("round")), "round")
     with routine.each("newton", sa.select(rounds)):
         stepped = routine.stage("stepped", _step(gaps, fits))
         routine.stage("fits", sa.select(stepped))
-    order = [sa.func.floor(fits.c.loss * 1e9), fits.c.length_exponent]
+    order = [sa.func.floor(fits.c.loss * 1e9), -fits.c.gap_exponent, fits.c.length_exponent]
     place = sa.func.row_number().over(partition_by=fits.c.candidate, order_by=order)
     ranked = sa.select(fits, place.label("place")).subquery("ranked_fits")
-    return (
-        sa.select(*pick(ranked, "candidate temperature length_exponent loss"))
-        .where(ranked.c.place == 1)
-        .subquery("fitted")
-    )
+    return sa.select(*pick(ranked, f"candidate {_FITTED} loss")).where(ranked.c.place == 1).subquery("fitted")
 
 
 def calibrate(routine: Routine) -> None:
@@ -136,6 +139,6 @@ def calibrate(routine: Routine) -> None:
         lambda rows: staged.append(routine.stage("scores", sa.select(rows, *named(candidate=1)))),
     )
     fitted = routine.let("fitted", sa.select(fit(routine, staged[0])))
-    chosen = {"temperature": fitted.temperature, "length_exponent": fitted.length_exponent}
+    chosen = {name: fitted.fields[name] for name in CALIBRATION}
     routine.update(model.model_id, **chosen, version=settling.next_version(model))
     routine.give(sa.select(*named(**chosen)))

@@ -23,7 +23,7 @@ from nbsql.sql.elements import (
     total,
 )
 from nbsql.sql.routine import Routine, outer
-from nbsql.sql.tables import CONTENTS, COUNTS, DOCUMENTS, LABELS, MODELS, OCCURRENCES, SUMS, rows_of
+from nbsql.sql.tables import CALIBRATION, CONTENTS, COUNTS, DOCUMENTS, LABELS, MODELS, OCCURRENCES, SUMS, rows_of
 
 
 def _clear(routine: Routine, model: Record) -> None:
@@ -205,8 +205,7 @@ RESTORED = (
     "prior_values",
     "priors",
     "stop_words",
-    "temperature",
-    "length_exponent",
+    *CALIBRATION,
     "tokenizer_version",
 )
 """What an import sets as it was stored, since no setting spells it."""

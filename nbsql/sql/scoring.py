@@ -115,9 +115,17 @@ def tolerance(best: Expr) -> Expr:
 
 
 def softening(length: Expr, calibration: Record) -> Expr:
-    """Calibration divides all of a document's scores by this, so it never changes their order."""
     divisor = calibration.temperature * sa.func.power(double(greatest(length, 1)), calibration.length_exponent)
     return by_settings((calibration.temperature.is_not(None), divisor), otherwise=double(1))
+
+
+def log_odds(gap: Expr, softening: Expr, calibration: Record) -> Expr:
+    """Against the best label, for one whose score is this far behind. Calibration never changes their order."""
+    return by_settings(
+        (calibration.temperature.is_(None), -gap),
+        (calibration.gap_exponent == 1, -gap / softening),
+        otherwise=-sa.func.power(gap, calibration.gap_exponent, type_=DOUBLE) / softening,
+    )
 
 
 def _odds(gap: Expr) -> Expr:
@@ -128,9 +136,9 @@ def against_best(scored: Relation, calibration: Record, *by: Expr) -> Relation:
     """Adds the odds against the best label, and how many tolerances behind it this one is."""
     best = sa.func.max(scored.c.score, type_=DOUBLE).over(partition_by=[*by, scored.c.position])
     both = sa.select(scored, best.label("best")).subquery("with_best")
-    gap = both.c.score - both.c.best
-    behind = sa.func.floor(-gap / tolerance(both.c.best))
-    odds = _odds(gap / softening(both.c.length, calibration))
+    gap = both.c.best - both.c.score
+    behind = sa.func.floor(gap / tolerance(both.c.best))
+    odds = _odds(log_odds(gap, softening(both.c.length, calibration), calibration))
     return sa.select(both, *named(behind=behind, odds=odds)).subquery("compared")
 
 

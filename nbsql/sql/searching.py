@@ -60,10 +60,10 @@ may have on average. Pieces of words are for short texts, where a whole word is 
 _MOST_OCCURRENCES = 2 * 10**7
 """Longer terms are tried only where they would make no more occurrences than this."""
 
-_ROUNDS = [(10**6, 1000, 12), (4 * 10**6, 10, 4), (16 * 10**6, 3, 2)]
+_ROUNDS = [(10**6, 1000, 12), (4 * 10**6, 12, 6), (16 * 10**6, 3, 3)]
 """The (document, term, label) cells that a candidate may take, and how many run with the model's terms and others."""
 _WIDEST_SCORE, _STEPS, _MOST_LABELS = 2.0**20, 2**21, 2**20
-_LEAST_SAMPLE = 200
+_LEAST_SAMPLE = 400
 
 _FAMILY = "event_model smoothing weighting"
 TRIED = f"{_FAMILY} alpha priors ngrams char_ngrams"

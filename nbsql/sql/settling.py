@@ -23,9 +23,9 @@ from nbsql.sql.elements import (
     sentence,
 )
 from nbsql.sql.routine import Routine
-from nbsql.sql.tables import COUNTS, LABELS, SUMS, Table, rows_of
+from nbsql.sql.tables import CALIBRATION, COUNTS, LABELS, SUMS, Table, rows_of
 
-UNCALIBRATED = {"temperature": null(DOUBLE), "length_exponent": null(DOUBLE)}
+UNCALIBRATED = {name: null(DOUBLE) for name in CALIBRATION}
 ALL = 2**50
 """As `unpacked_changes`: more than any model has."""
 

@@ -37,6 +37,8 @@ _NEGLIGIBLE = -50
 class Layout:
     width: int
     one_block: bool
+    in_order: bool = False
+    """Label ids count from 0 in code-point order, so the first label to tie is the one that wins."""
     fence: Callable[[Select], Select] = lambda query: query
     """Keeps an engine from copying a subquery's expressions into every place that uses them."""
 
@@ -47,9 +49,9 @@ class Layout:
         slot = rows.c.label_id % self.width
         return self.fence(sa.select(rows, *named(slot=slot, first_label=rows.c.label_id - slot))).subquery("placed")
 
-    def pack(self, counted: Counted) -> Select:
-        """(term, first_label, leads, term_weight, w0, w1, …). One row of each term `leads`, and counts it."""
-        placed = self.placed(weights.weights(counted).subquery("weights"))
+    def pack(self, sparse: Relation) -> Select:
+        """From `weights.weights` to (term, first_label, leads, term_weight, w0, …). A term's first row `leads`."""
+        placed = self.placed(sparse)
         first = placed.c.first_label
         leads = sa.true() if self.one_block else first == sa.func.min(first).over(partition_by=placed.c.term)
         return sa.select(
@@ -128,15 +130,19 @@ class Layout:
                     ).label(f"s{i}")
                     for i in slots
                 ),
-                *(constant("place", i).label(f"p{i}") for i in slots),
+                (completed.c.first_label + 1).label("first_place"),
+                *(constant("place", i).label(f"p{i}") for i in slots if not self.in_order),
             )
         ).subquery("scored")
         top = greatest(*(scored.c[f"s{i}"] for i in slots))
         top = top if self.one_block else sa.func.max(top).over(partition_by=scored.c.position)
         both = self.fence(sa.select(scored, *named(best=top, tied=top - scoring.tolerance(top)))).subquery("with_best")
-        gaps = [greatest((both.c[f"s{i}"] - both.c.best) / both.c.softening, _NEGLIGIBLE) for i in slots]
-        odds = _balanced_sum([sa.func.exp(gap, type_=DOUBLE) for gap in gaps])
-        place = least(*(either(both.c[f"s{i}"] > both.c.tied, both.c[f"p{i}"]) for i in slots))
+        logs = [scoring.log_odds(both.c.best - both.c[f"s{i}"], both.c.softening, model) for i in slots]
+        odds = _balanced_sum([sa.func.exp(greatest(each, _NEGLIGIBLE), type_=DOUBLE) for each in logs])
+        winners = [
+            (both.c[f"s{i}"] > both.c.tied, both.c.first_place + i if self.in_order else both.c[f"p{i}"]) for i in slots
+        ]
+        place = sa.case(*winners) if self.in_order else least(*(either(*winner) for winner in winners))
         rest = named(known_terms=both.c.known_terms, log_score=both.c.best)
         if self.one_block:
             return sa.select(both.c.position, *named(place=place, probability=1 / odds), *rest)

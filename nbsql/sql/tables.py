@@ -45,6 +45,8 @@ SETTING_COLUMNS = {
     "stop_words": TEXTS,
 }
 
+CALIBRATION = ("temperature", "length_exponent", "gap_exponent")
+
 MODELS = Table(
     "_models",
     ("model_id",),
@@ -53,8 +55,7 @@ MODELS = Table(
         "model": TEXT,
         "version": BIGINT,
         **SETTING_COLUMNS,
-        "temperature": DOUBLE,
-        "length_exponent": DOUBLE,
+        **dict.fromkeys(CALIBRATION, DOUBLE),
         "tokenizer_version": INTEGER,
         "id_type": TEXT,
         "label_type": TEXT,

@@ -105,6 +105,6 @@ def _models(staleness: Callable[[Relation], Expr]) -> Select:
         models.c.vocabulary_size,
         bigint(sa.func.coalesce(sizes.c.occurrences, 0)).label("occurrences"),
         *pick(models, " ".join(SETTING_COLUMNS)),
-        *pick(models, "temperature length_exponent id_type label_type tokenizer_version version follows"),
+        *pick(models, "temperature length_exponent gap_exponent id_type label_type tokenizer_version version follows"),
         staleness(models).label("stale"),
     ).outerjoin_from(models, sizes, sizes.c.model_id == models.c.model_id)

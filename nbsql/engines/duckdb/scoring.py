@@ -4,39 +4,73 @@ from functools import cache
 
 import sqlalchemy as sa
 
+from nbsql.engines.base import Row
 from nbsql.engines.duckdb.dialect import DIALECT
 from nbsql.engines.duckdb.runner import DuckRunner
 from nbsql.sql import flat_scoring, scoring, side_by_side, tables, weights
-from nbsql.sql.elements import Select, column_types, pick, slot, slot_relation
+from nbsql.sql.elements import (
+    DOUBLE,
+    INTEGER,
+    Relation,
+    Select,
+    SqlType,
+    column_types,
+    named,
+    pick,
+    slot,
+    slot_relation,
+)
 from nbsql.sql.flat_scoring import MODEL, OPTIONS, SOURCE, Shape
 
+_CONSTANTS = ("intercept", "label_weight")
 _WIDEST = 128
 _FEW_BYTES = 50_000
 """Up to here, a join to the counts costs less than laying them side by side."""
 
 
 @cache
-def _stages(layout: side_by_side.Layout) -> dict[str, Select]:
-    counted = weights.one_model(MODEL)
-    labels = side_by_side.placed_labels(counted)
-    placed = layout.placed(slot_relation("stage", "scoring_labels", column_types(labels)))
-    constants = (layout.spread(name, placed.c.slot, placed.c[name]) for name in ("intercept", "label_weight", "place"))
-    return {
-        "scoring_labels": labels,
-        "blocks": sa.select(placed.c.first_label, *(c for each in constants for c in each)).group_by(
-            placed.c.first_label
-        ),
-        "packed": layout.pack(counted),
-    }
+def _labels() -> Select:
+    """With ids that count from 0 in code-point order."""
+    labels = side_by_side.placed_labels(weights.one_model(MODEL)).subquery("placed")
+    renumbered = named(label_id=labels.c.place - 1, stored_id=labels.c.label_id)
+    return sa.select(*renumbered, *pick(labels, "label place intercept label_weight")).order_by(labels.c.place)
+
+
+def _staged(name: str, query: Select) -> Relation:
+    return slot_relation("stage", name, column_types(query))
+
+
+@cache
+def _packed(layout: side_by_side.Layout) -> Select:
+    labels, sparse = _staged("scoring_labels", _labels()), weights.weights(weights.one_model(MODEL)).subquery("weights")
+    renumbered = sa.select(labels.c.label_id, *pick(sparse, "term weight term_weight")).join_from(
+        sparse, labels, labels.c.stored_id == sparse.c.label_id
+    )
+    packed = layout.pack(renumbered.subquery("renumbered")).subquery("packed")
+    # Sums run faster over zeros than over NULLs.
+    return sa.select(*(sa.func.coalesce(c, 0).label(c.name) if c.name[1:].isdigit() else c for c in packed.c))
+
+
+def _blocks(layout: side_by_side.Layout, labels: list[Row]) -> str:
+    """The labels' constants side by side. A slot past the last label is NULL."""
+    rows = []
+    for first in range(0, len(labels), layout.width):
+        block = [*labels[first : first + layout.width], *[{}] * layout.width][: layout.width]
+        values = (DIALECT.literal(label.get(name), DOUBLE) for name in _CONSTANTS for label in block)
+        rows.append(f"({first}, {', '.join(values)})")
+    return f"FROM (VALUES {', '.join(rows)}) AS blocks ({', '.join(_block_columns(layout))})"
+
+
+def _block_columns(layout: side_by_side.Layout) -> dict[str, SqlType]:
+    return {"first_label": INTEGER} | {f"{name}{i}": DOUBLE for name in _CONSTANTS for i in range(layout.width)}
 
 
 @cache
 def _wide(layout: side_by_side.Layout, shape: Shape) -> Select:
-    labels, blocks, packed = (slot_relation("stage", n, column_types(q)) for n, q in _stages(layout).items())
-    source = tables.source()
-    terms = scoring.valued(DIALECT.occurrences(source, MODEL, SOURCE.has_terms).subquery("found"), MODEL).subquery(
-        "terms"
-    )
+    labels, packed = _staged("scoring_labels", _labels()), _staged("packed", _packed(layout))
+    source, blocks = tables.source(), slot_relation("stage", "blocks", _block_columns(layout))
+    found = DIALECT.occurrences(source, MODEL, SOURCE.has_terms).subquery("found")
+    terms = scoring.valued(found, MODEL).subquery("terms")
     sums = layout.sums(terms, packed, terms.c.position).join_from(terms, packed, packed.c.term == terms.c.term)
     documents = sa.select(source.c.position).subquery("documents")
     completed = layout.completed(documents, blocks, sums.subquery("sums"), MODEL)
@@ -51,7 +85,7 @@ def _wide(layout: side_by_side.Layout, shape: Shape) -> Select:
     )
 
 
-def statements(runner: DuckRunner, model_id: int, shape: Shape, columns: str = "") -> list[str]:
+def statements(runner: DuckRunner, shape: Shape, columns: str = "") -> list[str]:
     """Queries that between them score the staged source, with these of its columns too.
 
     `MODEL`, `OPTIONS` and `SOURCE` must be bound.
@@ -60,14 +94,13 @@ def statements(runner: DuckRunner, model_id: int, shape: Shape, columns: str = "
         f"SELECT scored.*, {columns} FROM ({{}}) AS scored JOIN {slot('stage', 'source')} AS source USING (position)"
     )
     around = joined if columns else "{}"
-    [sizes] = runner.fetch(
-        f"SELECT (SELECT sum(size + 64) FROM {runner.stages['source']}) AS bytes, max(label_id) + 1 AS slots "
-        f"FROM {runner.table(tables.LABELS.name)} WHERE model_id = {model_id}"
-    )
-    if (sizes["bytes"] or 0) <= _FEW_BYTES:
+    [(size,)] = runner.execute(f"SELECT coalesce(sum(size + 64), 0) FROM {runner.stages['source']}")
+    if size <= _FEW_BYTES:
         return runner.in_batches(flat_scoring.query(DIALECT, shape), ("source",), around=around)
-    layout = side_by_side.Layout(min(sizes["slots"], _WIDEST), one_block=sizes["slots"] <= _WIDEST)
-    for name, query in _stages(layout).items():
-        runner.stages[name] = runner.stage(name, runner.sql(query))
+    runner.stages["scoring_labels"] = runner.stage("scoring_labels", runner.sql(_labels()))
+    labels = runner.fetch(f"FROM {runner.stages['scoring_labels']} ORDER BY place")
+    layout = side_by_side.Layout(min(len(labels), _WIDEST), one_block=len(labels) <= _WIDEST, in_order=True)
+    runner.stages["blocks"] = runner.stage("blocks", _blocks(layout, labels))
+    runner.stages["packed"] = runner.stage("packed", runner.sql(_packed(layout)))
     per_label = 1 if shape == "best" else 4
-    return runner.in_batches(_wide(layout, shape), ("source",), 64 + per_label * sizes["slots"], around)
+    return runner.in_batches(_wide(layout, shape), ("source",), 64 + per_label * len(labels), around)

@@ -76,21 +76,21 @@ class DuckSession(RunSession[DuckRunner]):
         return super().predict_text(model, text, scoring)
 
     def predict(self, model: str, source: Source, scoring: Scoring) -> Iterator[pa.Table]:
-        stored = self._start(model, scoring)
+        self._start(model, scoring)
         self._stage(source)
         id = "id" if isinstance(source, Rows) else "position" if source.columns.id is None else "given_id"
         kept = "".join(f", kept_{index}" for index in range(len(kept_names(source))))
         shape: flat_scoring.Shape = "best" if scoring.top is None else "top"
-        for statement in bulk.statements(self._runner, stored["model_id"], shape, f"{id} AS given{kept}"):
+        for statement in bulk.statements(self._runner, shape, f"{id} AS given{kept}"):
             yield self._runner.arrow(
                 f"SELECT position, given AS id, * EXCLUDE (position, given) FROM ({statement}) "
                 f"ORDER BY position{'' if scoring.top is None else ', rank'}"
             )
 
     def tally(self, model: str, source: Source) -> list[Row]:
-        stored = self._start(model, Scoring())
+        self._start(model, Scoring())
         self._stage(source)
-        statements = bulk.statements(self._runner, stored["model_id"], "tally")
+        statements = bulk.statements(self._runner, "tally")
         return [row for statement in statements for row in self._runner.fetch(statement)]
 
     def scorable(self, source: Source) -> str:
@@ -106,7 +106,7 @@ class DuckSession(RunSession[DuckRunner]):
         kept = "".join(f", {name}" for name, _ in self.describe(f"FROM {source}") if name.startswith("kept_"))
         table = None
         columns = f"given_id AS id, CAST({stored['version']} AS BIGINT) AS model_version, digest AS text_digest{kept}"
-        for rows in bulk.statements(runner, stored["model_id"], "best" if scoring.top is None else "top", columns):
+        for rows in bulk.statements(runner, "best" if scoring.top is None else "top", columns):
             if table is None:
                 table = runner.stage("scored", rows)
             else:

@@ -29,7 +29,9 @@ def layout(one_block: bool) -> Layout:
 
 
 def _rows(model: Record, counted: weights.Counted) -> Select:
-    return layout(one_block=False).pack(counted).add_columns(*pick(model, "model_id"))
+    return (
+        layout(one_block=False).pack(weights.weights(counted).subquery("weights")).add_columns(*pick(model, "model_id"))
+    )
 
 
 def _is_local(model: Record) -> Expr:
