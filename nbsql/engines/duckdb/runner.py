@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import cache
 from itertools import compress, count
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sqlalchemy.sql.elements import ClauseElement
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from duckdb import DuckDBPyConnection
 
-_BATCH_BYTES = 4 * 2**20
+_SMALLEST_BATCH, _LARGEST_BATCH = 2**18, 2**22
 _BATCHES_A_STATEMENT = 16
 
 _change = cache(statements.change)
@@ -30,6 +30,13 @@ _numbers = count()
 _MOST_ANSWERS = 1000
 _ANSWERS: dict[str, tuple[Any, ...]] = {}
 """The values of conditions that read no table, by their SQL."""
+
+
+class Batch(NamedTuple):
+    low: int
+    high: int
+    not_ascii: float
+    """The share of its bytes that are in texts that are not ASCII."""
 
 
 class DuckRunner(Runner):
@@ -85,46 +92,49 @@ class DuckRunner(Runner):
         if isinstance(step, Insert) and step.batches:
             head = self.filled(statements.insert_head(step, DIALECT))
             for statement in self.in_batches(step.query, step.batches):
-                self.execute(head + statement)
+                # Through one scan: each branch would leave part-filled row groups for the checkpoint to write again.
+                self.execute(f"{head}WITH made AS MATERIALIZED ({statement}) FROM made")
         else:
             self.execute(self.filled(_change(step, ANY_TEXT)))
 
     def batched(self, query: Query, stages: tuple[str, ...]) -> str:
         return " UNION ALL ".join(self.in_batches(query, stages)) if stages else self.sql(query)
 
-    def in_batches(self, query: Query, stages: tuple[str, ...], row_bytes: int = 64, around: str = "{}") -> list[str]:
-        """Statements that each run the query on several ranges of positions, in the order of the positions.
+    def in_batches(self, query: Query, stages: tuple[str, ...]) -> list[str]:
+        """Statements that each run the query on several ranges of positions, in the order of the positions."""
+        return [self.united(query, stages, batches) for batches in self.batches(stages[0])]
+
+    def batches(self, stage: str, row_bytes: int = 64) -> list[list[Batch]]:
+        """The source's rows that are in the stage, cut into batches, a list of them for each statement.
 
         DuckDB gives a whole row group to one thread, so long texts would run on one core. Branches of a UNION run
-        side by side, and their smaller hash tables stay in the processor's cache. `around` wraps each branch.
+        side by side, and their smaller hash tables stay in the processor's cache.
         """
-        any_text, ascii_text = (around.replace("{}", compiled(query, dialect)) for dialect in (ANY_TEXT, ASCII_TEXT))
         rows = f"{self.stages['source']} AS source"
-        if stages[0] != "source":
-            rows += f" SEMI JOIN {self.stages[stages[0]]} USING (position)"
+        if stage != "source":
+            rows += f" SEMI JOIN {self.stages[stage]} USING (position)"
         ranges = self.execute(
             f"WITH sized AS (SELECT position, size + {row_bytes} AS size, is_ascii FROM {rows}), "
             "buckets AS (SELECT min(position) AS low, max(position) AS high, sum(size) AS size, "
             "coalesce(sum(size) FILTER (NOT is_ascii), 0) AS other FROM sized GROUP BY position // 16) "
             "SELECT min(low), max(high), sum(other) / sum(size) "
-            f"FROM (SELECT *, sum(size) OVER (ORDER BY low) // {_BATCH_BYTES} AS part "
-            "FROM buckets) GROUP BY part ORDER BY part"
+            f"FROM (SELECT *, sum(size) OVER (ORDER BY low) // greatest({_SMALLEST_BATCH}, "
+            f"least({_LARGEST_BATCH}, sum(size) OVER () // 8)) AS part FROM buckets) GROUP BY part ORDER BY part"
         )
+        batches = [Batch(*each) for each in ranges] or [Batch(0, 0, 0)]
+        return [batches[i : i + _BATCHES_A_STATEMENT] for i in range(0, len(batches), _BATCHES_A_STATEMENT)]
+
+    def united(self, query: Query, stages: tuple[str, ...], batches: list[Batch]) -> str:
+        any_text, ascii_text = (compiled(query, dialect) for dialect in (ANY_TEXT, ASCII_TEXT))
 
         def branch(sql: str, low: int, high: int, only: str = "true") -> str:
             within = f"position BETWEEN {low} AND {high}"
             cut = {s: f"(FROM {self.stages[s]} WHERE {within} AND {only if s == 'source' else 'true'})" for s in stages}
             return f"({self.filled(sql, cut)})"
 
-        def union(batches: list[tuple[Any, ...]]) -> str:
-            others = sum(share for _, _, share in batches)
-            if others == 0 or others > 1 or len(batches) < 3 or any_text == ascii_text:
-                return " UNION ALL ".join(branch(any_text if share else ascii_text, *ends) for *ends, share in batches)
-            # The few texts that are not ASCII share one branch.
-            rest = branch(any_text, batches[0][0], batches[-1][1], "NOT is_ascii")
-            return " UNION ALL ".join([rest, *(branch(ascii_text, low, high, "is_ascii") for low, high, _ in batches)])
-
-        size = _BATCHES_A_STATEMENT
-        return [union(ranges[start : start + size]) for start in range(0, len(ranges), size)] or [
-            self.filled(ascii_text)
-        ]
+        others = sum(batch.not_ascii for batch in batches)
+        if others == 0 or others > len(batches) / 4 or len(batches) < 3 or any_text == ascii_text:
+            return " UNION ALL ".join(branch(any_text if b.not_ascii else ascii_text, b.low, b.high) for b in batches)
+        # The few texts that are not ASCII share one branch.
+        rest = branch(any_text, batches[0].low, batches[-1].high, "NOT is_ascii")
+        return " UNION ALL ".join([rest, *(branch(ascii_text, b.low, b.high, "is_ascii") for b in batches)])

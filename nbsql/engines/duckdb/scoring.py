@@ -6,11 +6,14 @@ import sqlalchemy as sa
 
 from nbsql.engines.base import Row
 from nbsql.engines.duckdb.dialect import DIALECT
+from nbsql.engines.duckdb.pruning import ANY_TEXT, ASCII_TEXT
 from nbsql.engines.duckdb.runner import DuckRunner
+from nbsql.engines.runner import compiled
 from nbsql.sql import flat_scoring, scoring, side_by_side, tables, weights
 from nbsql.sql.elements import (
     DOUBLE,
     INTEGER,
+    Query,
     Relation,
     Select,
     SqlType,
@@ -23,6 +26,8 @@ from nbsql.sql.elements import (
 from nbsql.sql.flat_scoring import MODEL, OPTIONS, SOURCE, Shape
 
 _CONSTANTS = ("intercept", "label_weight")
+_SEEMS_LARGE = "(SELECT 0, CAST(range AS TEXT), 0 FROM range(1000000000) LIMIT (SELECT 0))"
+"""No rows, but a large estimate. DuckDB takes a text for one term, and would build its hash table on the terms."""
 _WIDEST = 128
 _FEW_BYTES = 50_000
 """Up to here, a join to the counts costs less than laying them side by side."""
@@ -36,8 +41,13 @@ def _labels() -> Select:
     return sa.select(*renumbered, *pick(labels, "label place intercept label_weight")).order_by(labels.c.place)
 
 
-def _staged(name: str, query: Select) -> Relation:
+def _staged(name: str, query: Query) -> Relation:
     return slot_relation("stage", name, column_types(query))
+
+
+@cache
+def _occurrences() -> Query:
+    return DIALECT.occurrences(tables.source(), MODEL, SOURCE.has_terms)
 
 
 @cache
@@ -69,8 +79,7 @@ def _block_columns(layout: side_by_side.Layout) -> dict[str, SqlType]:
 def _wide(layout: side_by_side.Layout, shape: Shape) -> Select:
     labels, packed = _staged("scoring_labels", _labels()), _staged("packed", _packed(layout))
     source, blocks = tables.source(), slot_relation("stage", "blocks", _block_columns(layout))
-    found = DIALECT.occurrences(source, MODEL, SOURCE.has_terms).subquery("found")
-    terms = scoring.valued(found, MODEL).subquery("terms")
+    terms = scoring.valued(_staged("found", _occurrences()), MODEL).subquery("terms")
     sums = layout.sums(terms, packed, terms.c.position).join_from(terms, packed, packed.c.term == terms.c.term)
     documents = sa.select(source.c.position).subquery("documents")
     completed = layout.completed(documents, blocks, sums.subquery("sums"), MODEL)
@@ -90,17 +99,26 @@ def statements(runner: DuckRunner, shape: Shape, columns: str = "") -> list[str]
 
     `MODEL`, `OPTIONS` and `SOURCE` must be bound.
     """
-    joined = (
-        f"SELECT scored.*, {columns} FROM ({{}}) AS scored JOIN {slot('stage', 'source')} AS source USING (position)"
-    )
-    around = joined if columns else "{}"
-    [(size,)] = runner.execute(f"SELECT coalesce(sum(size + 64), 0) FROM {runner.stages['source']}")
+    source = runner.stages["source"]
+    [(size, has_unicode)] = runner.execute(f"SELECT coalesce(sum(size + 64), 0), bool_or(NOT is_ascii) FROM {source}")
+
+    def statement(query: Select, stages: dict[str, str]) -> str:
+        sql = compiled(query, ANY_TEXT if has_unicode else ASCII_TEXT)
+        if columns:
+            rows = f"({sql}) AS scored JOIN {slot('stage', 'source')} AS source USING (position)"
+            sql = f"SELECT scored.*, {columns} FROM {rows}"
+        return runner.filled(sql, stages)
+
     if size <= _FEW_BYTES:
-        return runner.in_batches(flat_scoring.query(DIALECT, shape), ("source",), around=around)
+        return [statement(flat_scoring.query(DIALECT, shape), {})]
     runner.stages["scoring_labels"] = runner.stage("scoring_labels", runner.sql(_labels()))
     labels = runner.fetch(f"FROM {runner.stages['scoring_labels']} ORDER BY place")
     layout = side_by_side.Layout(min(len(labels), _WIDEST), one_block=len(labels) <= _WIDEST, in_order=True)
     runner.stages["blocks"] = runner.stage("blocks", _blocks(layout, labels))
     runner.stages["packed"] = runner.stage("packed", runner.sql(_packed(layout)))
-    per_label = 1 if shape == "best" else 4
-    return runner.in_batches(_wide(layout, shape), ("source",), 64 + per_label * len(labels), around)
+    queries = []
+    for batches in runner.batches("source", row_bytes=64 + (2 if shape == "best" else 16) * len(labels)):
+        found = f"({runner.united(_occurrences(), ('source',), batches)} UNION ALL {_SEEMS_LARGE})"
+        cut = " UNION ALL ".join(f"(FROM {source} WHERE position BETWEEN {b.low} AND {b.high})" for b in batches)
+        queries.append(statement(_wide(layout, shape), {"found": found, "source": f"({cut})"}))
+    return queries
