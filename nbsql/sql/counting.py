@@ -12,9 +12,11 @@ from nbsql.sql.elements import (
     Relation,
     Select,
     bigint,
+    by_settings,
     double,
     either,
     named,
+    null,
     one_of,
     pick,
     total,
@@ -45,22 +47,23 @@ def valued(occurrences: Relation, model: Record, name: str = "valued") -> Relati
     ).subquery(name)
 
 
-def _extra(sign: Expr, weighted: Expr, plain: Any, differs: Expr) -> Expr:
+def _extra(sign: Expr, weighted: Expr, plain: Any, may_differ: Expr) -> Expr:
     exact = sa.cast(sa.cast(weighted, EXACT) - plain, EXACT)
-    return sa.cast(sa.func.nullif(sa.func.sum(either(differs, either(sign > 0, exact, -exact))), 0), EXACT)
+    extra = sa.func.nullif(sa.func.sum(either(weighted != plain, either(sign > 0, exact, -exact))), 0)
+    return by_settings((may_differ, sa.cast(extra, EXACT)), otherwise=null(EXACT), kind=EXACT)
 
 
 def document_sums(documents: Relation, weighted: Expr) -> list[sa.Label[Any]]:
     """Aggregates of documents with `weight` and `sign`, which is −1 for one that is leaving."""
-    sign, weight = documents.c.sign, documents.c.weight
-    return named(documents=total(sign), extra_documents=_extra(sign, weight, 1, sa.and_(weighted, weight != 1)))
+    sign = documents.c.sign
+    return named(documents=total(sign), extra_documents=_extra(sign, documents.c.weight, 1, weighted))
 
 
 def term_counts(documents: Relation, occurrences: Relation, model: Record, weighted: Expr, *by: Expr) -> Select:
     """(term, label_id, the `SUMS`). `weighted` may be false only if no document has a weight other than 1."""
     found = valued(occurrences, model)
     sign, weight, count = documents.c.sign, documents.c.weight, found.c["count"]
-    differs = sa.or_(model.weighting != "count", sa.and_(weighted, weight != 1))
+    differs = sa.or_(model.weighting != "count", weighted)
     return (
         sa.select(
             *by,

@@ -19,7 +19,6 @@ from nbsql.sql.elements import (
     Relation,
     Spelled,
     SqlType,
-    double,
     scalar,
 )
 from nbsql.sql.routine import Definition, Routine
@@ -183,7 +182,8 @@ def _compile_spelled(operation: Spelled, compiler: _Compiler, **kw: Any) -> str:
     if isinstance(case := next(iter(operation.clauses), None), sa.Case) and operation.name == "by_settings":
         values = [*(value for _, value in case.whens), case.else_]
         chosen = compiler.dialect.owner.choice(
-            [condition for condition, _ in case.whens], lambda: [compiler.process(double(v), **kw) for v in values]
+            [condition for condition, _ in case.whens],
+            lambda: [compiler.process(sa.cast(v, operation.type), **kw) for v in values],
         )
         if chosen:
             return chosen

@@ -102,9 +102,9 @@ def explode(name: str, rows: Query, *arrays: str) -> Relation:
     return Exploded(rows, arrays).alias(name)
 
 
-def by_settings(*cases: tuple[Expr, Any], otherwise: Any) -> Expr:
-    """A CASE of doubles. Where its conditions are on variables alone, an engine may settle it before it runs."""
-    return Spelled("by_settings", DOUBLE, sa.case(*cases, else_=otherwise))
+def by_settings(*cases: tuple[Expr, Any], otherwise: Any, kind: SqlType = DOUBLE) -> Expr:
+    """A CASE of this type. Where its conditions are on variables alone, an engine may settle it before it runs."""
+    return Spelled("by_settings", kind, sa.case(*cases, else_=otherwise))
 
 
 def one_of(*branches: tuple[Expr, Select]) -> Query:

@@ -42,8 +42,14 @@ class Layout:
     fence: Callable[[Select], Select] = lambda query: query
     """Keeps an engine from copying a subquery's expressions into every place that uses them."""
 
+    last_label: Expr | None = None
+    """Where the width is fixed, this lets a planner drop the work of the slots that no label has."""
+
+    def if_used(self, slot: int, value: Expr) -> Expr:
+        return value if self.last_label is None else either(self.last_label >= slot, value)
+
     def spread(self, prefix: str, slot: Expr, value: Expr) -> list[sa.Label[float]]:
-        return [sa.func.max(value).filter(slot == i).label(f"{prefix}{i}") for i in range(self.width)]
+        return [self.if_used(i, sa.func.max(value).filter(slot == i)).label(f"{prefix}{i}") for i in range(self.width)]
 
     def placed(self, rows: Relation) -> Relation:
         slot = rows.c.label_id % self.width
@@ -67,7 +73,10 @@ class Layout:
         return sa.select(
             *keys,
             *scoring.totals(terms, packed.c.term_weight, None if self.one_block else packed.c.leads),
-            *(sa.func.sum(terms.c.value * packed.c[f"w{i}"]).label(f"e{i}") for i in range(self.width)),
+            *(
+                self.if_used(i, sa.func.sum(terms.c.value * packed.c[f"w{i}"])).label(f"e{i}")
+                for i in range(self.width)
+            ),
         ).group_by(*keys)
 
     def completed(self, documents: Relation | None, blocks: Relation, sums: Relation, settings: Record) -> Relation:

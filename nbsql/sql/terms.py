@@ -51,10 +51,11 @@ def _replace(text: Expr, *pairs: tuple[str, str]) -> Expr:
     return text
 
 
-def ascii_words(text: Expr) -> Expr:
+def ascii_spaced(text: Expr) -> Expr:
+    """The words of an ASCII text, with spaces between."""
     # A plain replace costs far less than a regular expression's match, so the commonest separators go first.
     lower = _replace(Spelled("ascii_lower", TEXT, text), ("\n", " "), (".", " "), (",", " "))
-    return Spelled("split", TEXTS, Spelled("replace_all", TEXT, lower, "[^a-z0-9 ]+", " "), " ")
+    return Spelled("replace_all", TEXT, lower, "[^a-z0-9 ]+", " ")
 
 
 def unicode_words(text: Expr) -> Expr:
@@ -77,7 +78,8 @@ def unicode_words(text: Expr) -> Expr:
 
 def words(text: Expr) -> Expr:
     """The words in order. Empty and overlong ones are still among them."""
-    return either(Spelled("is_ascii", BOOLEAN, text), ascii_words(text), Spelled("unicode_words", TEXTS, text))
+    ascii_words = Spelled("split", TEXTS, ascii_spaced(text), " ")
+    return either(Spelled("is_ascii", BOOLEAN, text), ascii_words, Spelled("unicode_words", TEXTS, text))
 
 
 def wanted_words(text: Expr, stop_words: Expr) -> Expr:
@@ -98,7 +100,11 @@ def _counted(found: Relation) -> Select:
 def word_occurrences(documents: Select) -> Select:
     """For a query of (position, text)."""
     position, text = documents.selected_columns
-    found = explode("words", documents.with_only_columns(position, words(text).label("term")), "term")
+    return counted_words(explode("words", documents.with_only_columns(position, words(text).label("term")), "term"))
+
+
+def counted_words(found: Relation) -> Select:
+    """For rows of (position, term), one for each of `words`."""
     counted = _counted(found).where(found.c.term != "")
     # Under an aggregate, so that it is tested once a term and not once an occurrence.
     short = sa.or_(Spelled("bytes", BIGINT, found.c.term) <= LONGEST_WORD, sa.func.length(found.c.term) <= LONGEST_WORD)

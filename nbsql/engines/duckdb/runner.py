@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from duckdb import DuckDBPyConnection
 
-_SMALLEST_BATCH, _LARGEST_BATCH = 2**18, 2**22
-_BATCHES_A_STATEMENT = 16
+_SMALLEST_BATCH, _LARGEST_BATCH = 2**18, 2**21
+_BATCHES_A_STATEMENT = 32
 
 _change = cache(statements.change)
 _numbers = count()
@@ -98,7 +98,11 @@ class DuckRunner(Runner):
             self.execute(self.filled(_change(step, ANY_TEXT)))
 
     def batched(self, query: Query, stages: tuple[str, ...]) -> str:
-        return " UNION ALL ".join(self.in_batches(query, stages)) if stages else self.sql(query)
+        if not stages:
+            return self.sql(query)
+        branches = " UNION ALL ".join(self.in_batches(query, stages))
+        # DuckDB runs the branches one after another to keep their order, unless a sort or an aggregate follows.
+        return f"FROM ({branches}) ORDER BY position" if "position" in query.exported_columns else branches
 
     def in_batches(self, query: Query, stages: tuple[str, ...]) -> list[str]:
         """Statements that each run the query on several ranges of positions, in the order of the positions."""

@@ -5,7 +5,7 @@ from typing import ClassVar
 import sqlalchemy as sa
 
 from nbsql.engines.postgres import packed
-from nbsql.engines.postgres.documents import SCHEMA, TERM_ARRAYS, batches, in_byte_order, rows_from, terms_of
+from nbsql.engines.postgres.documents import SCHEMA, TERM_ARRAYS, batches, in_byte_order, outside, rows_from, terms_of
 from nbsql.errors import ModelError
 from nbsql.sql import weights
 from nbsql.sql.dialect import Dialect
@@ -76,7 +76,7 @@ class PostgresDialect(Dialect):
         return "E'" + "".join(map(escaped, text)) + "'"
 
     def occurrences(self, documents: Relation, settings: Record, has_terms: Expr) -> Query:
-        counted = terms_of(Record(documents.c.items()), settings)
+        counted = terms_of(outside(documents), settings, has_terms)
         found = named(position=documents.c.position, term=in_byte_order(counted.c.term), count=counted.c["count"])
         return sa.select(*found).join_from(documents, counted, sa.true())
 

@@ -8,6 +8,8 @@ from nbsql.sql import terms, weights
 from nbsql.sql.dialect import Dialect
 from nbsql.sql.elements import (
     BIGINT,
+    BOOLEAN,
+    either,
     INTEGER,
     INTEGERS,
     TEXT,
@@ -38,7 +40,7 @@ def _text_settings(routine: Routine) -> Record:
 
 
 def _terms(routine: Routine) -> None:
-    """One document's terms and their counts, from its text or else from the caller's terms."""
+    """One document's terms and their counts, where they are the caller's own or are not just its words."""
     text, given, counts = (routine.parameter(*p) for p in (("text", TEXT), ("terms", TEXTS), ("counts", INTEGERS)))
     settings = _text_settings(routine)
 
@@ -48,22 +50,27 @@ def _terms(routine: Routine) -> None:
     one = sa.literal(1).label("position")
     with routine.when(given.is_not(None)):
         give(terms.given_occurrences(sa.select(one, *named(terms=given, counts=counts))))
-    with routine.when(terms.single_words(settings)):
-        give(terms.word_occurrences(sa.select(one, text.label("text"))))
     give(terms.ngram_occurrences(sa.select(one, text.label("text")), settings))
 
 
-def terms_of(document: Record, settings: Record) -> Relation:
-    """A FROM item of (term, count). Counting within one document keeps the hash table small."""
-    arguments = (
-        document.text,
-        document.terms,
-        document.counts,
-        settings.ngrams,
-        settings.char_ngrams,
-        settings.stop_words,
-    )
-    return rows_from(f"{SCHEMA}._terms", "counted", arguments, term=TEXT, count=INTEGER)
+def terms_of(document: Record, settings: Record, has_terms: Expr) -> Relation:
+    """A lateral FROM item of (term, count). Counting within one document keeps the hash table small.
+
+    Single words are counted in line, where that table is kept from one document to the next. Either way the planner
+    expects 100 terms or more, which `_packed_rows` relies on.
+    """
+    text, terms_given, counts = document.text, document.terms, document.counts
+    unicode = Spelled("array_text", TEXT, Spelled("unicode_words", TEXTS, text), " ")
+    spaced = in_byte_order(either(Spelled("is_ascii", BOOLEAN, text), terms.ascii_spaced(text), unicode))
+    word = sa.func.string_to_table(spaced, " ", type_=TEXT).column_valued("word")
+    plain = sa.and_(~has_terms, terms.single_words(settings))
+    words = terms.counted_words(sa.select(*named(position=1, term=word)).where(plain).subquery("words"))
+    arguments = (text, terms_given, counts, settings.ngrams, settings.char_ngrams, settings.stop_words)
+    other = rows_from(f"{SCHEMA}._terms", "other", arguments, term=TEXT, count=INTEGER)
+    return sa.union_all(
+        words.with_only_columns(*words.selected_columns[1:], maintain_column_froms=True),
+        sa.select(in_byte_order(other.c.term), other.c["count"]).where(~plain),
+    ).lateral("counted")
 
 
 def rows_from(name: str, alias: str, arguments: tuple[Expr, ...], **columns: SqlType) -> Relation:
@@ -88,16 +95,22 @@ def batches(documents: Relation, label: Expr) -> Relation:
     return sa.select(sa.func.array_agg(sized.c.document).label("documents")).group_by(sized.c.batch).subquery("batches")
 
 
-def slice_parameter(routine: Routine) -> Relation:
-    """The documents of one slice of a batch."""
+def outside(documents: Relation) -> Record:
+    """The columns as a lateral subquery names them, which must not put their relation in its own FROM."""
+    return Record({name: sa.literal_column(f"{documents.name}.{name}", c.type) for name, c in documents.c.items()})
+
+
+def slice_parameter(routine: Routine) -> tuple[Relation, Expr]:
+    """The documents of one slice of a batch, and whether they come as terms."""
     columns = {name: SOURCE_COLUMNS[name] for name in ("position", "label", "text", "terms", "counts")}
-    return rows_from("unnest", "given", (routine.parameter("documents", sa.ARRAY(_Document())),), **columns)
+    given = rows_from("unnest", "given", (routine.parameter("documents", sa.ARRAY(_Document())),), **columns)
+    return given, routine.values("slice", has_terms=sa.exists().where(given.c.terms.is_not(None))).has_terms
 
 
 def _terms_of_slice(routine: Routine) -> None:
     """Each document's terms and counts, as arrays, which cost less than rows to pass from a worker."""
-    given, settings = slice_parameter(routine), _text_settings(routine)
-    counted = terms_of(Record({name: sa.literal_column(f"given.{name}") for name in given.c.keys()}), settings)  # noqa: SIM118
+    (given, has_terms), settings = slice_parameter(routine), _text_settings(routine)
+    counted = terms_of(outside(given), settings, has_terms)
     arrays = {name: sa.type_coerce(sa.func.array_agg(counted.c[name]), TERM_ARRAYS[name]) for name in ("term", "count")}
     found = sa.select(*named(**arrays)).lateral("found")
     routine.give(sa.select(given.c.position, found).join_from(given, found, sa.true()))

@@ -9,7 +9,7 @@ from nbsql.sql import estimates, vocabulary, weights
 from nbsql.sql.elements import BOOLEAN, DOUBLE, INTEGER, TEXT, Expr, Record, Relation, Select, pick
 from nbsql.sql.routine import Routine, among, outer
 from nbsql.sql.side_by_side import Layout
-from nbsql.sql.tables import Table, rows_of
+from nbsql.sql.tables import LABELS, Table, rows_of
 
 WIDTH = 32
 _WEIGHTS = [f"w{slot}" for slot in range(WIDTH)]
@@ -24,14 +24,18 @@ PACKED = Table(
 )
 
 
-def layout(one_block: bool) -> Layout:
-    return Layout(WIDTH, one_block, fence=lambda query: query.offset(0))
+def layout(one_block: bool, last_label: Expr | None = None) -> Layout:
+    return Layout(WIDTH, one_block, fence=lambda query: query.offset(0), last_label=last_label)
 
 
-def _rows(model: Record, counted: weights.Counted) -> Select:
-    return (
-        layout(one_block=False).pack(weights.weights(counted).subquery("weights")).add_columns(*pick(model, "model_id"))
-    )
+def _rows(model: Record, counted: weights.Counted, shape: Layout | None = None) -> Select:
+    sparse = weights.weights(counted).subquery("weights")
+    return (shape or layout(one_block=False)).pack(sparse).add_columns(*pick(model, "model_id"))
+
+
+def last_label(routine: Routine, model: Record) -> Expr:
+    labels = rows_of(LABELS, model.model_id)
+    return routine.let("last", sa.select(sa.func.max(labels.c.label_id).label("label"))).label
 
 
 def _is_local(model: Record) -> Expr:
@@ -68,7 +72,11 @@ def repack_if_due(routine: Routine, model: Record) -> None:
     due = sa.or_(_is_local(model), model.unpacked_changes * _REPACK_AFTER >= model.documents)
     with routine.when(sa.and_(model.unpacked_changes > 0, due)):
         routine.delete(PACKED, model.model_id)
-        routine.insert(PACKED, _rows(model, weights.one_model(model)))
+        last = last_label(routine, model)
+        for one_block, branch in ((True, routine.when(last < WIDTH)), (False, routine.otherwise())):
+            with branch:
+                rows = _rows(model, weights.one_model(model), layout(one_block, last))
+                routine.insert(PACKED, rows.order_by(rows.selected_columns.term))
         routine.update(model.model_id, unpacked_changes=0)
 
 

@@ -4,7 +4,7 @@ import sqlalchemy as sa
 
 from nbsql.engines.postgres import packed
 from nbsql.engines.postgres.dialect import DIALECT
-from nbsql.engines.postgres.documents import SCHEMA, in_byte_order, slice_parameter, terms_of
+from nbsql.engines.postgres.documents import SCHEMA, in_byte_order, outside, slice_parameter, terms_of
 from nbsql.sql import explaining, opening, scoring, side_by_side, weights
 from nbsql.sql.elements import (
     BIGINT,
@@ -36,7 +36,7 @@ LOOKED_UP = (
 
 def _completed(document: Record, model: Record, blocks: Relation, layout: side_by_side.Layout) -> Relation:
     """The stage `packed` is `LOOKED_UP`, or else all of a model's rows, to be hashed once."""
-    counted = terms_of(document, model)
+    counted = terms_of(document, model, document.has_terms)
     found = sa.select(in_byte_order(counted.c.term).label("term"), counted.c["count"]).subquery("found")
     terms = layout.fence(scoring.valued(found, model)).subquery("terms")
     rows = slot_relation("stage", "packed", packed.PACKED.columns)
@@ -65,12 +65,12 @@ def _predict_text(routine: Routine) -> None:
     with routine.when(model.unpacked_changes == 0):
         counted = weights.one_model(model)
         labels = weights.label_weights(counted).subquery("label_weights")
-        last = routine.let("last", sa.select(sa.func.max(counted.labels.subquery("labels").c.label_id).label("label")))
-        one = Record({"text": text, "terms": null(TEXTS), "counts": null(INTEGERS)})
+        last = packed.last_label(routine, model)
+        one = Record({"text": text, "terms": null(TEXTS), "counts": null(INTEGERS), "has_terms": sa.false()})
         for one_block in (True, False):
-            with routine.when((last.label < packed.WIDTH) if one_block else sa.true()):
+            with routine.when((last < packed.WIDTH) if one_block else sa.true()):
                 layout = packed.layout(one_block)
-                give(layout.scores(_completed(one, model, _blocks(last.label), layout), labels))
+                give(layout.scores(_completed(one, model, _blocks(last), layout), labels))
     found = DIALECT.occurrences(document, model, sa.false()).cte("occurrences")
     give(
         scoring.scores(
@@ -120,16 +120,16 @@ def _results(rows: Relation, **others: Expr) -> Select:
 
 
 def _slice_options(routine: Routine) -> tuple[Relation, Record, Record]:
-    given, name = slice_parameter(routine), routine.parameter("model", TEXT)
+    (given, has_terms), name = slice_parameter(routine), routine.parameter("model", TEXT)
     kinds = {"outcomes": BOOLEAN, "top": INTEGER, "min_probability": DOUBLE}
     options = Record({option: routine.parameter(option, kind) for option, kind in kinds.items()})
-    return given, opening.existing(routine, name), options
+    return given, opening.existing(routine, name), options.but(has_terms=has_terms)
 
 
 def _score_by_counts(routine: Routine) -> None:
     """Score a slice by a join to the live counts: for a few documents, or while the packed weights are behind."""
     given, model, options = _slice_options(routine)
-    found = DIALECT.occurrences(given, model, sa.false()).cte("occurrences")
+    found = DIALECT.occurrences(given, model, options.has_terms).cte("occurrences")
     documents = sa.select(given.c.position, in_byte_order(given.c.label).label("actual")).subquery("documents")
     scored = scoring.scores(documents, found, DIALECT.counts_for(found, model), model).subquery("scored")
     with routine.when(options.outcomes):
@@ -143,14 +143,14 @@ def _score_by_packed(routine: Routine) -> None:
     """Score a slice a document at a time, against one hash table of the packed weights."""
     given, model, options = _slice_options(routine)
     constants = _constants(routine, model)
-    document = Record({name: sa.literal_column(f"given.{name}", column.type) for name, column in given.c.items()})
+    document = outside(given).but(has_terms=options.has_terms)
 
     def give_each(query: Select, **others: Expr) -> None:
         each = query.lateral("each_document")
         routine.give(_results(each, position=given.c.position, **others).join_from(given, each, sa.true()))
 
     def best(one_block: bool) -> Select:
-        layout = packed.layout(one_block)
+        layout = packed.layout(one_block, constants.last)
         completed = _completed(document, model, _blocks(constants.last), layout)
 
         def constant(name: str, index: int) -> Expr:
@@ -168,7 +168,7 @@ def _score_by_packed(routine: Routine) -> None:
     names = ("label_id", "label", "intercept", "label_weight")
     slots = explode("slots", sa.select(*pick(constants, " ".join(names))), *names)
     labels = sa.select(slots).where(slots.c.label.is_not(None)).subquery("labels")
-    layout = packed.layout(one_block=False)
+    layout = packed.layout(False, constants.last)
     scores = layout.scores(_completed(document, model, _blocks(constants.last), layout), labels)
     scored = scores.add_columns(in_byte_order(document.label).label("actual")).subquery("scored")
     with routine.when(options.outcomes):

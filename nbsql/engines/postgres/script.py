@@ -73,12 +73,12 @@ def _functions() -> list[Function]:
         *(tuning._tune, tuning.tune),
     )
     plain = (opening._open, flat_scoring._start, configuring._prepare, lifecycle._restore)
-    by_hash = {"enable_sort": "off", "work_mem": "'64MB'", "plan_cache_mode": "force_generic_plan"}
+    by_hash = {"enable_sort": "off", "work_mem": "'64MB'", "jit": "off", "plan_cache_mode": "force_generic_plan"}
     return [
         Function(routine(documents._terms), by_hash, attributes="IMMUTABLE PARALLEL SAFE ROWS 100 COST 2000"),
         *(Function(routine(definition), {}) for definition in (*plain, explaining.tokenize)),
         *(Function(routine(definition), _BULK, stages=staged) for definition in in_bulk),
-        Function(routine(documents._terms_of_slice), {}, attributes=_FOR_A_SLICE),
+        Function(routine(documents._terms_of_slice), by_hash, attributes=_FOR_A_SLICE),
         Function(routine(scoring._score_by_counts), _BULK, attributes=_FOR_A_SLICE),
         Function(
             routine(scoring._score_by_packed),
