@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from joblib.externals.loky import get_reusable_executor
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import BernoulliNB, ComplementNB, MultinomialNB
@@ -58,6 +59,8 @@ def _grid_search(corpus: Corpus, candidates: list[dict[str, Any]], clock: Clock)
         vectorizer = peers.vectorizer()
         search = GridSearchCV(_Candidate(), {"settings": candidates}, cv=5, n_jobs=2)
         search.fit(vectorizer.fit_transform(texts), labels)
+    # Idle workers would keep this process alive for minutes.
+    get_reusable_executor().shutdown(kill_workers=True)
     return None, search.score(vectorizer.transform(test_texts), test_labels)
 
 

@@ -78,6 +78,7 @@ def _on(bench: Bench, place: Place) -> None:
         if event_model == "multinomial":
             column["Python: tune"] = median_seconds(lambda _, model=model: model.copy("tuned", replace=True).tune(), 1)
         columns.append(column)
+        print(name, event_model, {job: duration(seconds) for job, seconds in column.items()}, file=sys.stderr)
     header(f"{place.engine}, `20ng`", *_EVENT_MODELS, "114 documents among 200 models")
     for job in columns[0]:
         row(job, *(duration(column[job]) if job in column else "" for column in columns))

@@ -117,7 +117,7 @@ def statements(runner: DuckRunner, shape: Shape, columns: str = "") -> list[str]
     runner.stages["blocks"] = runner.stage("blocks", _blocks(layout, labels))
     runner.stages["packed"] = runner.stage("packed", runner.sql(_packed(layout)))
     queries = []
-    for batches in runner.batches("source", row_bytes=64 + (5 if shape == "best" else 16) * len(labels)):
+    for batches in runner.batches("source", row_bytes=64 + (2 if shape == "best" else 16) * len(labels)):
         found = f"({runner.united(_occurrences(), ('source',), batches)} UNION ALL {_SEEMS_LARGE})"
         cut = " UNION ALL ".join(f"(FROM {source} WHERE position BETWEEN {b.low} AND {b.high})" for b in batches)
         queries.append(statement(_wide(layout, shape), {"found": found, "source": f"({cut})"}))
