@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 from support.postgres import PostgresServer
 
-from benchmarks import accuracy, bulk, chart, papers, small, storage, tuning, verbs
+from benchmarks import accuracy, bulk, chart, memory, papers, small, storage, tuning, verbs
 from benchmarks.harness import Bench
 
 SUITES = {
@@ -14,6 +14,7 @@ SUITES = {
     "tuning": tuning.run,
     "verbs": verbs.run,
     "storage": storage.run,
+    "memory": memory.run,
     "accuracy": accuracy.run,
     "papers": papers.run,
 }

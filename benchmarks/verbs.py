@@ -52,6 +52,9 @@ def _jobs(bench: Bench, place: Place, name: str, text: str, label: str) -> dict[
         "SQL: classify over a table": lambda: place.sql(
             f"SELECT count(nbsql.classify('{name}', text)) FROM ({held_out}) AS t"
         ),
+        "SQL: predict_query": lambda: place.sql(
+            f"SELECT count(label) FROM nbsql.predict_query('{name}', 'SELECT id, text FROM ({held_out}) AS t')"
+        ),
         "Command line: explain": lambda: command("explain", "--", text),
         "Command line: predict a table": lambda: command("predict", "--query", held_out),
     }

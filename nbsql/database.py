@@ -91,7 +91,7 @@ def connect(database: Connectable | None = None, *, schema: str | None = None) -
         return Database(PostgresEngine(target, schema))
     if kind == "trino":
         if find_spec("trino") is None:
-            raise DatabaseError("Trino needs its client: pip install 'nbsql[trino]'")
+            raise DatabaseError("Trino needs its client: install nbsql with its extra [trino]")
         from nbsql.engines.trino.engine import TrinoEngine
 
         return Database(TrinoEngine(target, schema))

@@ -12,8 +12,8 @@ import sqlalchemy as sa
 
 from nbsql import predicting, source_options
 from nbsql.engines.base import Access, Engine, Row, Scoring, Session, Source, id_mode
+from nbsql.engines.into import Into, predict_into
 from nbsql.errors import SettingError, SourceError
-from nbsql.into import Into, predict_into
 from nbsql.results import Evaluation, Explanation, Record, Records, ScoringReport, WriteReport
 from nbsql.settings import Settings, as_arguments
 from nbsql.source_options import SourceOptions

@@ -37,7 +37,7 @@ LAYERS = [
     {"sql"},
     {"sources", "outputs"},
     {"engines"},
-    {"into", "predicting", "source_options", "transfer", "results", "display"},
+    {"predicting", "source_options", "transfer", "results", "display"},
     {"database", "model", "report"},
 ]
 
@@ -45,7 +45,9 @@ LAYERS = [
 @pytest.mark.parametrize("height", range(len(LAYERS)))
 def test_imports_run_one_way(height):
     allowed = set().union(*LAYERS[: height + 1])
-    files = [f for f in (ROOT / "nbsql").rglob("*.py") if f.relative_to(ROOT).parts[1].removesuffix(".py") in LAYERS[height]]
+    files = [
+        f for f in (ROOT / "nbsql").rglob("*.py") if f.relative_to(ROOT).parts[1].removesuffix(".py") in LAYERS[height]
+    ]
     assert files
     for file in files:
         for node in ast.walk(ast.parse(file.read_text("utf-8"))):

@@ -136,6 +136,9 @@ def test_the_sql_functions_read_the_callers_columns_whatever_their_names(place, 
     assert place.sql(f'SELECT nbsql.classify(model, "{column}") FROM t ORDER BY id') == [("x",), ("y",), ("q",)]
     joined = f"""SELECT p.label FROM t, nbsql.predict('one', t."{column}") AS p ORDER BY id"""
     assert place.sql(joined) == [("x",), ("y",), ("x",)]
+    for columns in (f'id, "{column}" AS body', f'"{column}" AS text, id'):
+        in_bulk = f"SELECT id, label FROM nbsql.predict_query('one', 'SELECT {columns} FROM t') ORDER BY id"
+        assert place.sql(in_bulk) == [("1", "x"), ("2", "y"), ("3", "x")]
 
 
 @pytest.mark.parametrize(

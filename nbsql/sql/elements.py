@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.sql import visitors
 from sqlalchemy.sql.elements import quoted_name
 from sqlalchemy.sql.functions import FunctionElement
 from sqlalchemy.sql.selectable import NamedFromClause, SelectBase, TableClause
@@ -111,6 +112,14 @@ def one_of(*branches: tuple[Expr, Select]) -> Query:
     """A union of queries, of which only the first whose condition holds has rows. It may be settled early too."""
     union = sa.union_all(*(query for _, query in branches))
     return union.execution_options(conditions=[condition for condition, _ in branches])
+
+
+def is_settled(condition: Expr) -> bool:
+    """Whether it reads no table, and so is a constant once its variables are filled in."""
+    return not any(
+        isinstance(part, sa.ScalarSelect) or (isinstance(part, sa.ColumnClause) and not part.is_literal)
+        for part in visitors.iterate(condition)
+    )
 
 
 def array(*items: Any, of: SqlType) -> Expr:

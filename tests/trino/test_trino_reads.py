@@ -101,6 +101,6 @@ def test_no_message_has_the_password(place):
 def test_without_the_extra_the_error_names_it():
     program = "import sys; sys.modules['trino'] = None; import nbsql; nbsql.connect('trino://me@127.0.0.1/iceberg')"
     assert (
-        "pip install 'nbsql[trino]'"
+        "install nbsql with its extra [trino]"
         in subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
     )

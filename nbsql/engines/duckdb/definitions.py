@@ -6,8 +6,8 @@ from functools import cache
 import sqlalchemy as sa
 
 from nbsql.engines.duckdb.dialect import DIALECT
-from nbsql.sql import explaining, opening, scoring, views, weights
-from nbsql.sql.elements import DOUBLE, INTEGER, TEXT, Query, Record, Relation, Select, null, slot
+from nbsql.sql import explaining, opening, scoring, terms, views, weights
+from nbsql.sql.elements import BIGINT, DOUBLE, INTEGER, TEXT, Query, Record, Relation, Select, null, slot
 
 # A column of the same name would hide a parameter, so the bodies pass each one on under a name of its own.
 _MODEL, _TEXT = sa.literal_column("the_model", TEXT), sa.literal_column("the_text", TEXT)
@@ -29,6 +29,25 @@ def _occurrences(settings: Record) -> Relation:
     return DIALECT.occurrences(document, settings, sa.false()).cte("occurrences")
 
 
+_GIVEN = """(
+SELECT row_number() OVER () AS position, if(swapped, c1, c0) AS id, if(swapped, c0, c1) AS text
+FROM (SELECT CAST(c0 AS TEXT) AS c0, CAST(c1 AS TEXT) AS c1 FROM query(the_query) AS given (c0, c1)), (
+    SELECT if(len(names) = 2, names[1] = 'text' OR names[2] = 'id', error('the query must give two columns: id, text'))
+        AS swapped
+    FROM (SELECT list(lower(column_name)) AS names FROM (DESCRIBE FROM query(the_query)))
+))"""
+
+
+def _for_query(model: Record, counted: weights.Counted) -> Select:
+    """A macro that is called for each row carries that row's text through every join. This one does not."""
+    columns = (sa.column("position", BIGINT), sa.column("id", TEXT), sa.column("text", TEXT))
+    given = sa.table(sa.quoted_name(_GIVEN, quote=False), *columns).alias("given")
+    documents = sa.select(given, *terms.NO_TERMS).cte("documents")
+    found = DIALECT.occurrences(documents, model, sa.false()).cte("occurrences")
+    scored = scoring.scores(sa.select(documents.c.position, documents.c.id).subquery("ids"), found, counted, model)
+    return scoring.predictions(scored.subquery("scored"), model, _TOP, _FLOOR, "id")
+
+
 def _macros() -> Iterator[tuple[str, str, str, str]]:
     model = opening.settings_when_read(_MODEL)
     counted = weights.every_model(lambda models: sa.true()).of(_MODEL)
@@ -45,6 +64,11 @@ def _macros() -> Iterator[tuple[str, str, str, str]]:
             "the_model, the_text, top := 1, min_probability := 0",
             predictions.order_by(predictions.selected_columns.rank),
             "The likeliest labels of a text, with their probabilities.",
+        ),
+        "predict_query": (
+            "the_model, the_query, top := 1, min_probability := 0",
+            _checked(_for_query(model, counted), model),
+            "Score every row of a query of (id, text): the bulk path.",
         ),
         "explain": (
             "the_model, the_text",

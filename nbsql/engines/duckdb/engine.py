@@ -134,6 +134,10 @@ def _stored_name(schema: str, bare_tables: bool, kind: str, name: str) -> str:
 def _translated() -> Iterator[None]:
     try:
         yield
+    except RuntimeError as error:
+        if str(error) == "Query interrupted":
+            raise KeyboardInterrupt from None
+        raise
     except (sa.exc.DBAPIError, duckdb.Error) as error:
         cause = error.orig if isinstance(error, sa.exc.DBAPIError) else error
         if isinstance(cause, duckdb.InterruptException):

@@ -2,14 +2,11 @@
 
 import re
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import count
 
-import sqlalchemy as sa
-from sqlalchemy.sql import visitors
-
 from nbsql.engines.duckdb.dialect import DuckDialect
-from nbsql.sql.elements import Expr
+from nbsql.sql.elements import Expr, is_settled
 
 _MARK = re.compile(r"\x01(if|when|else|end)(\d*)\x01")
 _NUMBERS: dict[str, int] = {}
@@ -27,9 +24,9 @@ class MarkingDialect(DuckDialect):
             self.spellings = self.spellings | {"is_ascii": "true", "unicode_words": "NULL"}  # type: ignore[misc]
 
     def choice(self, conditions: list[Expr], branches: Callable[[], list[str]]) -> str | None:
-        if not all(map(_has_only_variables, conditions)):
+        if not all(map(is_settled, conditions)):
             return None
-        marks = []
+        marks: list[str] = []
         for sql in map(self.compile, conditions):
             number = _NUMBERS.setdefault(sql, next(_next_number))
             _CONDITIONS[number] = sql
@@ -38,13 +35,6 @@ class MarkingDialect(DuckDialect):
 
 
 ANY_TEXT, ASCII_TEXT = MarkingDialect(ascii_only=False), MarkingDialect(ascii_only=True)
-
-
-def _has_only_variables(condition: Expr) -> bool:
-    return not any(
-        isinstance(part, sa.ScalarSelect) or (isinstance(part, sa.ColumnClause) and not part.is_literal)
-        for part in visitors.iterate(condition)
-    )
 
 
 @lru_cache(maxsize=1024)

@@ -9,7 +9,6 @@ from nbsql.engines.run_session import Staged
 from nbsql.engines.runner import compiled
 from nbsql.errors import SourceError
 from nbsql.sources.rows import Rows
-from nbsql.sql.elements import slot
 from nbsql.sql.terms import SOURCE_DIGEST
 from nbsql.value_types import ValueType
 
@@ -100,6 +99,7 @@ def _stage_query(runner: DuckRunner, source: InDatabase) -> Staged:
     else:
         query = f"SELECT {common}, {joined_text(columns.text)} AS text, {_NO_TERMS} FROM {numbered(source)}"
     runner.stages["source"] = runner.stage(
-        "source", f"SELECT row_number() OVER () AS position, *, {_SIZE}, CAST(NULL AS BIGINT) AS given_digest FROM ({query})"
+        "source",
+        f"SELECT row_number() OVER () AS position, *, {_SIZE}, CAST(NULL AS BIGINT) AS given_digest FROM ({query})",
     )
     return Staged(not columns.text, value_type(columns.id), value_type(columns.label))

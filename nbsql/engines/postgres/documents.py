@@ -2,33 +2,26 @@
 
 import sqlalchemy as sa
 
-from nbsql.engines.postgres import packed
-from nbsql.errors import ModelError
-from nbsql.sql import terms, weights
-from nbsql.sql.dialect import Dialect
+from nbsql.sql import terms
 from nbsql.sql.elements import (
     BIGINT,
     BOOLEAN,
-    either,
     INTEGER,
     INTEGERS,
     TEXT,
     TEXTS,
     Expr,
-    Query,
     Record,
     Relation,
     Spelled,
     SqlType,
     bigint,
-    explode,
+    either,
     named,
-    null,
-    scalar,
     slot,
 )
-from nbsql.sql.routine import Native, Routine
-from nbsql.sql.tables import MODELS, SOURCE_COLUMNS, Table
+from nbsql.sql.routine import Routine
+from nbsql.sql.tables import MODELS, SOURCE_COLUMNS
 
 SCHEMA = slot("schema", "")
 _BATCH_BYTES = 32 * 2**20
@@ -91,7 +84,9 @@ def batches(documents: Relation, label: Expr) -> Relation:
     size = sa.func.coalesce(Spelled("bytes", BIGINT, documents.c.text), sa.func.pg_column_size(documents.c.terms), 0)
     batch = bigint(sa.func.sum(size + 100).over(rows=(None, 0))) // _BATCH_BYTES
     fields = (documents.c.position, label, documents.c.text, documents.c.terms, documents.c.counts)
-    sized = sa.select(sa.cast(sa.tuple_(*fields), _Document()).label("document"), batch.label("batch")).subquery("sized")
+    sized = sa.select(sa.cast(sa.tuple_(*fields), _Document()).label("document"), batch.label("batch")).subquery(
+        "sized"
+    )
     return sa.select(sa.func.array_agg(sized.c.document).label("documents")).group_by(sized.c.batch).subquery("batches")
 
 

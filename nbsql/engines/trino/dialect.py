@@ -4,23 +4,14 @@ from collections.abc import Callable
 from typing import ClassVar
 
 import sqlalchemy as sa
-from sqlalchemy.sql import visitors
 
 from nbsql.sql.dialect import Dialect
-from nbsql.sql.elements import Expr, SqlType
+from nbsql.sql.elements import Expr, SqlType, is_settled
 
 # Java 17 knows Unicode 13, and the tokeniser is written for 14, which added these capitals.
 _NEW_CAPITALS = "\u2c2f\ua7c0\ua7d0\ua7d6\ua7d8" + "".join(
     chr(point) for point in range(0x10570, 0x10596) if chr(point).isupper()
 )
-
-
-def _is_constant(condition: Expr) -> bool:
-    """Once its variables are filled in."""
-    return not any(
-        isinstance(part, sa.ScalarSelect) or (isinstance(part, sa.ColumnClause) and not part.is_literal)
-        for part in visitors.iterate(condition)
-    )
 
 
 class TrinoDialect(Dialect):
@@ -63,7 +54,7 @@ class TrinoDialect(Dialect):
 
         It would keep an aggregate of no rows, as a branch on one node, and then gather the whole union there.
         """
-        known = [self.compile(condition) if _is_constant(condition) else None for condition in conditions]
+        known = [self.compile(condition) if is_settled(condition) else None for condition in conditions]
         if not any(known) or not (queries := branches())[0].startswith("SELECT"):
             return None
         guarded = []

@@ -3,11 +3,11 @@
 import json
 
 from nbsql.engines.base import InDatabase, Row, Scoring, Session, Source, kept_names, quoted, split_name
+from nbsql.engines.into import MARKS, Into, columns_of, due_rows, find_target, make_fit
 from nbsql.engines.trino import scoring as bulk
 from nbsql.engines.trino.runner import TrinoRunner
 from nbsql.engines.trino.sources import storable_type
 from nbsql.errors import OutputError
-from nbsql.into import _MARKS, Into, _columns, _due, _make_fit, _target
 
 
 def predict_into(
@@ -15,13 +15,13 @@ def predict_into(
 ) -> dict[str, int]:
     """As `into.predict_into`."""
     client = runner.client
-    target, exists = _target(session, schema, source, into)
+    target, exists = find_target(session, schema, source, into)
     if exists and isinstance(source, InDatabase) and _overwrites(session, source.query, target):
         raise OutputError(f'"{into.table}" is the source, which its predictions would overwrite: choose another table')
     scorable, all_rows = session.scorable(source), None
     if into.incremental:
         version = model["version"] if into.rescore else None
-        scorable, all_rows = _due(session, scorable, target if exists else None, version)
+        scorable, all_rows = due_rows(session, scorable, target if exists else None, version)
         if exists:
             # Apart from the scoring, whose broadcasts would not suit a join of documents to documents.
             scorable, _ = runner.keep(f"SELECT * FROM {scorable}")
@@ -31,7 +31,7 @@ def predict_into(
     listed = ", ".join(f"{value} AS {quoted(name.lower())}" for name, value in columns.items())
     rows = f"SELECT {listed} FROM {session.score(model['model'], scorable, scoring, subset=False)}"
     if exists and into.incremental:
-        _make_fit(session, target, dict(session.describe(rows)), incremental=True)
+        make_fit(session, target, dict(session.describe(rows)), incremental=True)
         predictions, stored_rows = runner.keep(rows, bulk.BROADCAST)
         if stored_rows:
             client.fetch(_merge(target, predictions, [quoted(name) for name in columns], scoring))
@@ -50,7 +50,7 @@ def _overwrites(session: Session, query: str, target: str) -> bool:
     [plan] = session.fetch(f"EXPLAIN (TYPE IO, FORMAT JSON) SELECT 1 FROM (\n{query}\n)")[0].values()
     read = [scan["table"] for scan in json.loads(plan)["inputTableColumnInfos"]]
     names = [[table["catalog"], table["schemaTable"]["schema"], table["schemaTable"]["table"]] for table in read]
-    return split_name(target) in names and not _columns(session, target).keys() >= _MARKS
+    return split_name(target) in names and not columns_of(session, target).keys() >= MARKS
 
 
 def _merge(target: str, rows: str, names: list[str], scoring: Scoring) -> str:

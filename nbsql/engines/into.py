@@ -9,7 +9,7 @@ from nbsql.engines.installing import VERSION_TABLE
 from nbsql.errors import OutputError, SettingError, SourceError
 from nbsql.value_types import sql_type
 
-_MARKS = {"id", "text_digest", "model_version"}
+MARKS = {"id", "text_digest", "model_version"}
 """The columns that tell a table of predictions."""
 
 
@@ -27,7 +27,7 @@ class Into:
             raise SettingError("rescore goes with incremental")
 
 
-def _columns(session: Session, table: str) -> dict[str, str]:
+def columns_of(session: Session, table: str) -> dict[str, str]:
     return dict(session.describe(f"SELECT * FROM {table}"))
 
 
@@ -43,7 +43,7 @@ def _is_source(session: Session, source: Source, table: str) -> bool:
     if not isinstance(source, InDatabase):
         return False
     return table == source.table or (
-        not _columns(session, table).keys() >= _MARKS
+        not columns_of(session, table).keys() >= MARKS
         and bool(_scanned(session, source.query) & _scanned(session, f"SELECT * FROM {table}"))
     )
 
@@ -56,7 +56,7 @@ def _is_ours(session: Session, schema: str, parts: list[str]) -> bool:
     return parts[-2].lower() == schema.lower() or session.find_table(version_table) is not None
 
 
-def _target(session: Session, schema: str, source: Source, into: Into) -> tuple[str, bool]:
+def find_target(session: Session, schema: str, source: Source, into: Into) -> tuple[str, bool]:
     """The table as SQL, and whether it exists."""
     # By the last part, so that jobs take turns however each spells the name.
     session.lock_table(split_name(into.table)[-1].lower())
@@ -71,7 +71,7 @@ def _target(session: Session, schema: str, source: Source, into: Into) -> tuple[
     return found or ".".join(map(quoted, parts)), found is not None
 
 
-def _due(session: Session, scorable: str, target: str | None, version: int | None) -> tuple[str, int]:
+def due_rows(session: Session, scorable: str, target: str | None, version: int | None) -> tuple[str, int]:
     """The rows that the target lacks, or has for another text or version, and how many rows there are in all."""
     [ids] = session.fetch(
         f"SELECT count(*) AS all_rows, count(id) AS identified, count(DISTINCT id) AS ids FROM {scorable} AS source"
@@ -83,7 +83,7 @@ def _due(session: Session, scorable: str, target: str | None, version: int | Non
         )
     if target is None:
         return scorable, ids["all_rows"]
-    if not _columns(session, target).keys() >= _MARKS:
+    if not columns_of(session, target).keys() >= MARKS:
         raise OutputError(f"{target} was not written by predict, so it cannot be added to")
     current = "stored.id = source.given_id AND stored.text_digest = source.digest"
     current += "" if version is None else f" AND stored.model_version = {version}"
@@ -91,12 +91,12 @@ def _due(session: Session, scorable: str, target: str | None, version: int | Non
     return due, ids["all_rows"]
 
 
-def _make_fit(session: Session, target: str, wanted: dict[str, str], incremental: bool) -> bool:
+def make_fit(session: Session, target: str, wanted: dict[str, str], incremental: bool) -> bool:
     """Whether the table can take the predictions, and so keep its grants, its indexes and the views on it."""
-    stored = _columns(session, target)
+    stored = columns_of(session, target)
     if incremental and not (wanted.items() <= stored.items() and ("rank" in wanted or not _is_ranked(session, target))):
         raise OutputError(f"{target} has other columns than these predictions: score it once with replace")
-    if not stored.keys() >= _MARKS or any(stored.get(name, kind) != kind for name, kind in wanted.items()):
+    if not stored.keys() >= MARKS or any(stored.get(name, kind) != kind for name, kind in wanted.items()):
         return False
     for name, kind in wanted.items():
         if name not in stored:
@@ -105,7 +105,7 @@ def _make_fit(session: Session, target: str, wanted: dict[str, str], incremental
 
 
 def _is_ranked(session: Session, target: str) -> bool:
-    return {"rank", "log_score"} <= _columns(session, target).keys() and bool(
+    return {"rank", "log_score"} <= columns_of(session, target).keys() and bool(
         session.fetch(f"SELECT 1 FROM {target} WHERE log_score IS NOT NULL LIMIT 1")
     )
 
@@ -114,10 +114,10 @@ def predict_into(
     session: Session, schema: str, model: Row, source: Source, scoring: Scoring, into: Into
 ) -> dict[str, int]:
     """Gives the numbers of documents scored and left unchanged."""
-    target, exists = _target(session, schema, source, into)
+    target, exists = find_target(session, schema, source, into)
     scorable, all_rows = session.scorable(source), None
     if into.incremental:
-        scorable, all_rows = _due(
+        scorable, all_rows = due_rows(
             session, scorable, target if exists else None, model["version"] if into.rescore else None
         )
     scored = session.score(model["model"], scorable, scoring, subset=into.incremental and exists)
@@ -126,7 +126,7 @@ def predict_into(
         columns["label"] = f"CAST(label AS {sql_type(model['label_type'])})"
     columns |= {name: f"kept_{index}" for index, name in enumerate(kept_names(source))}
     rows = f"SELECT {', '.join(f'{value} AS {quoted(name)}' for name, value in columns.items())} FROM {scored}"
-    if exists and _make_fit(session, target, dict(session.describe(rows)), into.incremental):
+    if exists and make_fit(session, target, dict(session.describe(rows)), into.incremental):
         session.fetch(f"DELETE FROM {target}" + (f" WHERE id IN (SELECT id FROM {scored})" if into.incremental else ""))
         session.fetch(f"INSERT INTO {target} ({', '.join(map(quoted, columns))}) {rows}")
     else:
