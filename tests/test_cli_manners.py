@@ -177,7 +177,9 @@ def test_ctrl_c_stops_a_query_that_duckdb_is_running():
             # Any moment must do; this one is likely to fall within the query.
             time.sleep(4)
             process.send_signal(signal.SIGINT)
-            assert (process.communicate(timeout=60)[1], process.returncode) == (b"", 130)
+            assert process.communicate(timeout=60)[1] == b""
+            # A shell reports either as 130.
+            assert process.returncode in (130, -signal.SIGINT)
         finally:
             process.kill()
 

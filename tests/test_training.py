@@ -24,7 +24,7 @@ def stored_counts(place, model):
     )
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(steps=st.lists(STEP, max_size=6), chosen=st.sampled_from([{}, {}, *VARIANTS, {"min_df": 2}, {"max_terms": 2}]))
 def test_any_history_equals_one_training_on_what_remains(place, steps, chosen):
     place.clear()

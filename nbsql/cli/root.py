@@ -2,14 +2,16 @@
 
 import io
 import os
+import select
 import signal
+import socket
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from inspect import cleandoc
 from textwrap import indent
-from threading import current_thread, main_thread
+from threading import Thread, current_thread, main_thread
 from typing import Any
 
 import click
@@ -19,6 +21,7 @@ from nbsql.errors import NbsqlError
 
 # What a shell reports for a process that SIGINT or SIGPIPE ended.
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
+_GRACE_SECONDS = 3
 
 SECTIONS = {
     "Start": ("demo",),
@@ -121,6 +124,7 @@ def _noticing_ctrl_c() -> Iterator[None]:
     ours = current_thread() is main_thread() and signal.getsignal(signal.SIGINT) is signal.default_int_handler
     if ours:
         signal.signal(signal.SIGINT, interrupt)
+        _leave_if_stuck_after_ctrl_c()
     try:
         yield
     except Exception:
@@ -130,3 +134,20 @@ def _noticing_ctrl_c() -> Iterator[None]:
     finally:
         if ours:
             signal.signal(signal.SIGINT, signal.default_int_handler)
+            socket.close(signal.set_wakeup_fd(-1))
+
+
+def _leave_if_stuck_after_ctrl_c() -> None:
+    """DuckDB may wait for one of its threads and never return to Python. A write is safe to kill at any point."""
+    listener, caller = socket.socketpair()
+    caller.setblocking(False)
+    signal.set_wakeup_fd(caller.detach())
+
+    def watch() -> None:
+        with listener:
+            pressed = signal.SIGINT in listener.recv(16)
+            # A command that does end closes the other end.
+            if pressed and not select.select([listener], [], [], _GRACE_SECONDS)[0]:
+                os._exit(_INTERRUPTED)
+
+    Thread(target=watch, daemon=True).start()

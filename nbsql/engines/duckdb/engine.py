@@ -59,6 +59,8 @@ class DuckEngine(Engine):
                 runner.drop_stages()
             except BaseException:
                 with suppress(duckdb.Error):
+                    # After Ctrl-C, DuckDB's own threads may still be running the statement.
+                    native.interrupt()
                     if not callers:
                         runner.execute("ROLLBACK")
                     elif runner.has_written:

@@ -60,17 +60,24 @@ def _functions() -> list[Function]:
 
     staged, routine = source("pg_temp.nbsql_source"), DIALECT.routine
     in_bulk = (
-        *(
-            settling._recount,
-            settling._settle,
-            training._write,
-            configuring.configure,
-            lifecycle.drop,
-            lifecycle._vacate,
-        ),
-        *(lifecycle.copy, lifecycle._verify, lifecycle._repair, lifecycle._export_ranges, lifecycle._export),
-        *(held_out._held_out, held_out.held_out, held_out.audit, evaluation._held_out_tally, calibration.calibrate),
-        *(tuning._tune, tuning.tune),
+        settling._recount,
+        settling._settle,
+        training._write,
+        configuring.configure,
+        lifecycle.drop,
+        lifecycle._vacate,
+        lifecycle.copy,
+        lifecycle._verify,
+        lifecycle._repair,
+        lifecycle._export_ranges,
+        lifecycle._export,
+        held_out._held_out,
+        held_out.held_out,
+        held_out.audit,
+        evaluation._held_out_tally,
+        calibration.calibrate,
+        tuning._tune,
+        tuning.tune,
     )
     plain = (opening._open, flat_scoring._start, configuring._prepare, lifecycle._restore)
     by_hash = {"enable_sort": "off", "work_mem": "'64MB'", "jit": "off", "plan_cache_mode": "force_generic_plan"}
