@@ -34,7 +34,10 @@ SELECT row_number() OVER () AS position, if(swapped, c1, c0) AS id, if(swapped, 
 FROM (SELECT CAST(c0 AS TEXT) AS c0, CAST(c1 AS TEXT) AS c1 FROM query(the_query) AS given (c0, c1)), (
     SELECT if(len(names) = 2, names[1] = 'text' OR names[2] = 'id', error('the query must give two columns: id, text'))
         AS swapped
-    FROM (SELECT list(lower(column_name)) AS names FROM (DESCRIBE FROM query(the_query)))
+    FROM (
+        SELECT json_keys(lower(to_json(no_row))) AS names
+        FROM (SELECT 1) LEFT JOIN (FROM query(the_query) LIMIT 0) AS no_row ON true
+    )
 ))"""
 
 
