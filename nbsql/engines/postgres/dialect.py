@@ -103,6 +103,12 @@ class PostgresDialect(Dialect):
 
     def counts_changed(self, routine: Routine, model: Record, changed: Relation, documents: Record) -> None:
         packed.patch(routine, model, changed, documents)
+        # Kept plans date from when the tables were smaller. New statistics replace them each time a model doubles.
+        before, after = (
+            sa.func.floor(sa.func.log(2, n + 1)) for n in (model.documents, model.documents + documents.added)
+        )
+        with routine.when(sa.and_(after > before, before >= 4)):
+            routine.add(Native(f"PERFORM {SCHEMA}._take_stock('_documents', '_counts', '_packed_weights')"))
 
     def settled(self, routine: Routine, model: Record) -> None:
         packed.repack_if_due(routine, model)
