@@ -22,7 +22,7 @@ def _stored_bytes(place: Place) -> int:
 
 def _on(bench: Bench, place: Place) -> None:
     """Each update gives a document the text of another, so the model stays about the size that it was."""
-    corpus, model, chance = Corpus("20ng"), place.db.model("m"), random.Random(0)
+    corpus, model, chance = Corpus("reuters_r8"), place.db.model("m"), random.Random(0)
     labels, texts = corpus.parts()["train"]
     model.train(corpus.file(bench.folder, "train"))
 
@@ -42,7 +42,7 @@ def _on(bench: Bench, place: Place) -> None:
 
 def run(bench: Bench) -> None:
     start_afresh(bench.postgres)
-    header("Engine", "`20ng`", "Stored", "Bytes an occurrence", "Score one", "Replace one")
+    header("Engine", "`reuters_r8`", "Stored", "Bytes an occurrence", "Score one", "Replace one")
     for place in (Place("postgres", bench.postgres), Place("duckdb", str(bench.folder / "storage.duckdb"))):
         if bench.wants(place.engine):
             _on(bench, place)

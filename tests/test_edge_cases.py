@@ -30,7 +30,7 @@ def test_an_unknown_term_is_ignored(aa_bb):
 
 
 def test_a_long_text_does_not_underflow(aa_bb):
-    for source in ("aa " * 1100, ["aa " * 1100], ["aa " * 30_000]):
+    for source in ("aa " * 1100, ["aa " * 1100], ["aa " * 200_000]):
         assert [(row.label, row.probability) for row in aa_bb.predict(source, top=2)] == [("x", 1.0), ("y", 0.0)]
 
 
@@ -39,7 +39,7 @@ def test_a_tie_goes_to_the_first_label_in_code_point_order(model, labels):
     model.train(["bb"], [labels[1]])
     model.train(["aa"], [labels[0]])
     assert model.classify("aa bb") == labels[0]
-    assert model.classify(["aa bb", "aa bb " * 10_000]) == [labels[0]] * 2
+    assert model.classify(["aa bb", "aa bb " * 100_000]) == [labels[0]] * 2
 
 
 def test_one_label(model):
@@ -60,7 +60,7 @@ def test_an_empty_vocabulary_gives_the_priors(model, settings):
     model.train(["", None, "..."], ["x", "y", "y"], **settings)
     expected = {"label": "y", "probability": pytest.approx(2 / 3), "known_terms": 0}
     assert model.predict("aa") == expected
-    assert model.predict(["aa " * 30_000]) == [{"id": 1} | expected]
+    assert model.predict(["aa " * 200_000]) == [{"id": 1} | expected]
     assert model.explain("aa").log_odds == pytest.approx(math.log(2))
     assert model.evaluate().documents == 3
 

@@ -100,7 +100,7 @@ def test_the_hash_join_builds_on_the_weights(place, monkeypatch):
         return run(runner, sql)
 
     monkeypatch.setattr(DuckRunner, "arrow", explained)
-    model.predict([text for _, _, text in documents(1000, seed=1)])
+    model.predict([text for _, _, text in documents(3000, seed=1)])
 
     def joins(node):
         if node["name"].replace(" ", "_").upper() == "HASH_JOIN" and "term" in str(node["extra_info"]["Conditions"]):

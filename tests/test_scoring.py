@@ -10,7 +10,7 @@ import nbsql
 
 TEXTS = ["w1 w1 t0x1 t1x0 unknown", "", "t2x2 w3 w3 w3 once4", "t33x0 t139x1 w2"]
 # Enough text that an engine takes its bulk path.
-PADDING = ["w1 " * 20_000]
+PADDING = ["w1 " * 200_000]
 
 
 def assert_as_reference(rows, reference, text):

@@ -57,7 +57,7 @@ def test_with_the_text_it_tries_ngrams_and_keeps_what_was_given(model, with_ids)
 def test_calibration_keeps_the_ranking_and_lasts_until_configure(model):
     documents = [(label, f"{text} " * 5, 1) for label, text, _ in made_up_documents(400)]
     train(model, documents)
-    texts = [text for _, text, _ in documents[:30]] + ["w1 " * 20_000]
+    texts = [text for _, text, _ in documents[:30]] + ["w1 " * 200_000]
     raw, before = model.predict(texts, top=3), model.evaluate()
 
     fitted = model.calibrate()

@@ -44,6 +44,8 @@ class Dialect:
     own_tables: ClassVar[tuple[Table, ...]] = ()
     """Tables with a `model_id` that only this engine has."""
 
+    deletes_return_rows: ClassVar[bool] = False
+
     def __init__(self) -> None:
         self._core = _CoreDialect(self)
         self._routines: dict[Definition, Routine] = {}

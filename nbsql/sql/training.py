@@ -194,12 +194,9 @@ def _apply(
     with routine.when(tally.leaving == 0):
         added = counting.signed(arriving).subquery("added")
         delta = routine.stage("delta", counting.term_counts(added, new_occurrences, model, tally.weighted))
-    with routine.otherwise():
-        stored = OCCURRENCES("stored")
-        old_occurrences = sa.select(stored).where(stored.c.model_id == model.model_id, is_leaving(stored))
+    with routine.otherwise(), routine.taking_out(OCCURRENCES, model.model_id, is_leaving) as old_occurrences:
         both = sa.union_all(sa.select(new_occurrences), old_occurrences).subquery("moved_terms")
         routine.stage("delta", counting.term_counts(moved, both, model, tally.weighted))
-        routine.delete(OCCURRENCES, model.model_id, is_leaving)
     vocabulary = _merge_counts(routine, model, delta)
     _merge_labels(routine, model, label_ids, moved, delta, tally.weighted)
     replaces_all = sa.and_(tally.leaving == model.documents, tally.arriving > 0)

@@ -29,7 +29,7 @@ _CONSTANTS = ("intercept", "label_weight")
 _SEEMS_LARGE = "(SELECT 0, CAST(range AS TEXT), 0 FROM range(1000000000) LIMIT (SELECT 0))"
 """No rows, but a large estimate. DuckDB takes a text for one term, and would build its hash table on the terms."""
 _WIDEST = 128
-_FEW_BYTES = 50_000
+_FEW_BYTES = 500_000
 """Up to here, a join to the counts costs less than laying them side by side."""
 
 

@@ -51,13 +51,13 @@ class PostgresDialect(Dialect):
             "ARRAY(SELECT '#' || substr({0}, i, n) "
             "FROM generate_series({1}, {2}) AS n, generate_series(1, length({0}) - n + 1) AS i)"
         ),
-        "series": "ARRAY(SELECT generate_series({0}, {1}))",
         "shift_right": "({0} >> {1})",
         "unicode_lower": SCHEMA + "._lower({0})",
         "unicode_words": SCHEMA + "._unicode_words({0})",
         "wanted_words": "ARRAY(SELECT w FROM unnest({0}) AS w WHERE length(w) BETWEEN 1 AND {1} AND w <> ALL ({2}))",
     }
     own_tables: ClassVar[tuple[Table, ...]] = (packed.PACKED,)
+    deletes_return_rows = True
 
     def literal(self, value: object, kind: sa.types.TypeEngine[object]) -> str:
         return repr(value) if type(value) is int else super().literal(value, kind)

@@ -130,16 +130,18 @@ class Function:
         if self._tables:
             yield laid_out(f"DROP TABLE IF EXISTS {', '.join(f'pg_temp.nbsql_{name}' for name in self._tables)};")
 
-    def _stage(self, name: str, query: Query) -> Iterator[str]:
-        sql = self._sql(query)
+    def _stage(self, name: str, query: Query, deleting: Delete | None = None) -> Iterator[str]:
+        sql, first = self._sql(query), ""
+        if deleting:
+            first = f"WITH deleted AS ({self._sql(statements.change(deleting, DIALECT))} RETURNING stored.*) \n"
         if not self._in_memory:
             yield f"DROP TABLE IF EXISTS pg_temp.nbsql_{name};"
-            yield laid_out(f"CREATE TEMP TABLE nbsql_{name} AS \n{sql};")
+            yield laid_out(f"CREATE TEMP TABLE nbsql_{name} AS \n{first}{sql};")
             return
         record = self._record(f"staged_{name}")
         columns = [DIALECT.quote_name(column) for column in query.exported_columns.keys()]  # noqa: SIM118
         arrays = ", ".join(f"array_agg(staged.{column}) AS {column}" for column in columns)
-        yield laid_out(f"SELECT {arrays} \nINTO {record} \nFROM ({sql}) AS staged;")
+        yield laid_out(f"{first}SELECT {arrays} \nINTO {record} \nFROM ({sql}) AS staged;")
         fields = ", ".join(f"{record}.{column}" for column in columns)
         self._stages[name] = f"(SELECT * FROM unnest({fields}) AS staged ({', '.join(columns)}))"
 
@@ -148,7 +150,7 @@ class Function:
             case Let():
                 yield laid_out(f"{self._sql(step.query)} \nINTO {self._record(f'this_{step.name}')};")
             case Stage():
-                yield from self._stage(step.name, step.query)
+                yield from self._stage(step.name, step.query, step.deleting)
             case Insert(keep=(name, _)) if self._in_memory:
                 yield from self._stage(name, step.query)
                 yield laid_out(
