@@ -2,7 +2,7 @@
 
 import io
 import threading
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 from nbsql.errors import DatabaseError, ModelError
@@ -40,6 +40,12 @@ def require_head(revision: str | None, database: str, schema: str) -> None:
         raise DatabaseError(f"{database} is at revision {revision}, and this nbsql needs {HEAD}: run nbsql upgrade")
 
 
+def _migrations() -> Path:
+    """Inside the package in a wheel, and beside it in a checkout, which Python prefers when it is started there."""
+    package = Path(__file__).parents[1]
+    return package / "migrations" if (package / "migrations").is_dir() else package.parent / "migrations"
+
+
 def revisions_sql(dialect_name: str, schema: str, start: str | None, **options: Any) -> str:
     """The revisions after `start` as a script, which an engine runs in its own transaction or prints."""
     from alembic import command
@@ -47,7 +53,7 @@ def revisions_sql(dialect_name: str, schema: str, start: str | None, **options: 
 
     script = io.StringIO()
     config = Config()
-    config.set_main_option("script_location", str(files("nbsql.migrations")).replace("%", "%%"))
+    config.set_main_option("script_location", str(_migrations()).replace("%", "%%"))
     config.attributes["options"] = {
         "dialect_name": dialect_name,
         "output_buffer": script,
