@@ -11,7 +11,7 @@ from nbsql.engines.postgres.dialect import DIALECT
 from nbsql.engines.postgres.documents import SCHEMA
 from nbsql.engines.postgres.engine import SQLSTATES
 from nbsql.sql.dialect import fill
-from nbsql.sql.elements import TEXT, TEXTS, Query, slot
+from nbsql.sql.elements import TEXT, TEXTS, Query, SqlType, slot
 from nbsql.sql.routine import (
     REQUIRED,
     Append,
@@ -37,6 +37,10 @@ from nbsql.sql.routine import (
 def parameter_name(routine_name: str, name: str) -> str:
     """A private function's parameters are marked, since they may not share a name with a column that it returns."""
     return DIALECT.quote_name(f"p_{name}" if routine_name.startswith("_") else name)
+
+
+def default_clause(kind: SqlType, default: object) -> str:
+    return "" if default is REQUIRED else f" DEFAULT {'NULL' if default is None else DIALECT.literal(default, kind)}"
 
 
 def writes(routine: Routine) -> bool:
@@ -77,12 +81,9 @@ class Function:
         body = "\n".join([*self._block(routine.steps), *ends])
         parameters, declarations = [*self._first_parameters], []
         for name, (kind, default) in routine.parameters.items():
-            given = (
-                ""
-                if default is REQUIRED
-                else f" DEFAULT {'NULL' if default is None else DIALECT.literal(default, kind)}"
+            parameters.append(
+                f"{parameter_name(self.name, name)} {DIALECT.type_name(kind)}{default_clause(kind, default)}"
             )
-            parameters.append(f"{parameter_name(self.name, name)} {DIALECT.type_name(kind)}{given}")
             # Not an alias, which would take the collation of the caller's column.
             collation = ' COLLATE "default"' if kind in (TEXT, TEXTS) else ""
             declarations.append(f"the_{name} {DIALECT.type_name(kind)}{collation} := ${len(parameters)};")

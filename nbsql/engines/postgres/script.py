@@ -11,7 +11,7 @@ from nbsql.engines.layout import laid_out
 from nbsql.engines.postgres import documents, packed, scoring
 from nbsql.engines.postgres.dialect import DIALECT, function
 from nbsql.engines.postgres.documents import SCHEMA
-from nbsql.engines.postgres.plpgsql import Function, parameter_name
+from nbsql.engines.postgres.plpgsql import Function, default_clause, parameter_name
 from nbsql.engines.postgres.session import FEW_BYTES, FEW_ROWS, JSON_ROWS, content_digest
 from nbsql.errors import SettingError
 from nbsql.settings import SETTINGS
@@ -32,7 +32,6 @@ from nbsql.sql import (
 )
 from nbsql.sql.dialect import fill
 from nbsql.sql.elements import BOOLEAN, DOUBLE, TEXT, SqlType, either
-from nbsql.sql.routine import REQUIRED
 from nbsql.sql.tables import SOURCE_COLUMNS
 from nbsql.value_types import SPELLINGS
 
@@ -134,10 +133,7 @@ def _blanks() -> dict[str, str]:
 
     def declared(name: str, prefix: str = "") -> str:
         kind, default = write.parameters[name]
-        given = (
-            "" if default is REQUIRED else f" DEFAULT {'NULL' if default is None else DIALECT.literal(default, kind)}"
-        )
-        return f"{prefix}{name} {DIALECT.type_name(kind).lower()}{given}"
+        return f"{prefix}{name} {DIALECT.type_name(kind).lower()}{default_clause(kind, default)}"
 
     return {
         "schema": SCHEMA,
