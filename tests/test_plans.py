@@ -58,9 +58,11 @@ def test_one_document_reads_only_its_own_rows(new_place, in_bulk):
         assert max(read for _, read in done.values()) < 200, done
         with reads(connection) as done:
             model.forget(7)
-        assert max(read for name, (_, read) in done.items() if name != "_occurrences") < 1000, done
-        if in_bulk:
-            assert done["_occurrences"][1] < 30_000
+        assert max(read for _, read in done.values()) < 1000, done
+        assert done["_occurrences"][1] <= 2
+        with reads(connection) as done:
+            connection.exec_driver_sql("SELECT * FROM nbsql.occurrences WHERE model = 'm' AND document_id = '8'")
+        assert done["_occurrences"][1] == 1
 
 
 @pytest.mark.engines("postgres")

@@ -97,13 +97,12 @@ def upgrade() -> None:
         column("digest", sa.BigInteger()),
         column("document_id", name),
     )
-    table(
-        "_occurrences",
-        [],
-        column("count", sa.Integer()),
-        column("document_key", sa.BigInteger()),
-        column("term", name),
-    )
+    if postgres:
+        # A row costs PostgreSQL five times the bytes of an occurrence, and longer to write than to tokenise.
+        found = [column("terms", sa.ARRAY(name)), column("counts", sa.ARRAY(sa.Integer))]
+    else:
+        found = [column("term", name), column("count", sa.Integer())]
+    table("_occurrences", ["model_id", "document_key"], column("document_key", sa.BigInteger()), *found)
     table(
         "_counts",
         ["model_id", "term", "label_id"],
@@ -149,14 +148,9 @@ def upgrade() -> None:
     )
     op.execute(sa.schema.CreateSequence(sa.Sequence("_model_ids", schema=schema, data_type=sa.Integer())))
     op.create_index("_models_by_name", "_models", ["model"], unique=True, schema=schema)
-    # Occurrences arrive in the order of their keys, so block ranges find them at a fraction of a B-tree's cost.
-    # The multi-range kind stays sharp when new rows fill the holes that forgotten ones left.
-    op.create_index(
-        "_occurrences_by_document",
-        "_occurrences",
-        ["model_id", "document_key"],
-        schema=schema,
-        postgresql_using="brin",
-        postgresql_ops={"document_key": "int8_minmax_multi_ops"},
-        postgresql_with={"pages_per_range": 64, "autosummarize": "on"},
+    # Compressing the arrays, moving them out of line and sampling their elements would each slow a load.
+    op.execute(
+        f"ALTER TABLE {op.get_context().dialect.identifier_preparer.quote_identifier(str(schema))}._occurrences "
+        "SET (toast_tuple_target = 8160), "
+        + ", ".join(f"ALTER {each.name} SET STORAGE EXTERNAL, ALTER {each.name} SET STATISTICS 0" for each in found)
     )

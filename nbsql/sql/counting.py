@@ -11,6 +11,7 @@ from nbsql.sql.elements import (
     Record,
     Relation,
     Select,
+    all_but,
     bigint,
     by_settings,
     double,
@@ -21,7 +22,7 @@ from nbsql.sql.elements import (
     pick,
     total,
 )
-from nbsql.sql.tables import DOCUMENTS, OCCURRENCES, SUMS, rows_of
+from nbsql.sql.tables import DOCUMENTS, SUMS, by_term, rows_of
 
 _SQUARE_UNITS = 2**38
 
@@ -32,17 +33,17 @@ def counted_value(count: Expr, model: Record) -> Expr:
 
 
 def valued(occurrences: Relation, model: Record, name: str = "valued") -> Relation:
-    """(document_key, term, count, value): what each occurrence adds to n_ck, in a document of weight 1."""
+    """Adds `value`: what each occurrence adds to n_ck, in a document of weight 1."""
+    occurrences = by_term(occurrences)
     value = counted_value(occurrences.c["count"], model)
     # Summed as whole numbers, so that a document gives back exactly what it added, in any order of its terms.
     square = bigint(sa.func.floor(value * value * _SQUARE_UNITS + 0.5))
     key, is_log = occurrences.c.document_key, model.weighting == "log"
     squares = (double(total(square)) / _SQUARE_UNITS).label("squares")
     norms = sa.select(key, squares).where(is_log).group_by(key).subquery("norms")
-    columns = pick(occurrences, "document_key term count")
-    scaled = sa.select(*columns, (value / estimates.scale(norms.c.squares, model)).label("value"))
+    scaled = sa.select(occurrences, (value / estimates.scale(norms.c.squares, model)).label("value"))
     return one_of(
-        (~is_log, sa.select(*columns, value.label("value")).where(~is_log)),
+        (~is_log, sa.select(occurrences, value.label("value")).where(~is_log)),
         (is_log, scaled.join_from(occurrences, norms, norms.c.document_key == key).where(is_log)),
     ).subquery(name)
 
@@ -59,24 +60,22 @@ def document_sums(documents: Relation, weighted: Expr) -> list[sa.Label[Any]]:
     return named(documents=total(sign), extra_documents=_extra(sign, documents.c.weight, 1, weighted))
 
 
-def term_counts(documents: Relation, occurrences: Relation, model: Record, weighted: Expr, *by: Expr) -> Select:
+def term_counts(documents: Relation, occurrences: Relation, model: Record, weighted: Expr, by: str = "") -> Select:
     """(term, label_id, the `SUMS`). `weighted` may be false only if no document has a weight other than 1."""
-    found = valued(occurrences, model)
-    sign, weight, count = documents.c.sign, documents.c.weight, found.c["count"]
-    differs = sa.or_(model.weighting != "count", weighted)
-    return (
-        sa.select(
-            *by,
-            found.c.term,
-            documents.c.label_id,
-            *document_sums(documents, weighted),
-            *named(
-                occurrences=total(sign * count), extra_occurrences=_extra(sign, weight * found.c.value, count, differs)
-            ),
-        )
-        .join_from(found, documents, documents.c.document_key == found.c.document_key)
-        .group_by(*by, found.c.term, documents.c.label_id)
+    labelled = sa.select(occurrences, *pick(documents, f"{by} label_id weight sign")).join_from(
+        occurrences, documents, documents.c.document_key == occurrences.c.document_key
     )
+    found = valued(labelled.subquery("labelled"), model)
+    keys = [found.c[name] for name in f"{by} term label_id".split()]
+    sign, weight, count = found.c.sign, found.c.weight, found.c["count"]
+    extra = _extra(sign, weight * found.c.value, count, sa.or_(model.weighting != "count", weighted))
+    sums = named(occurrences=total(sign * count), extra_occurrences=extra)
+    return sa.select(*keys, *document_sums(found, weighted), *sums).group_by(*keys)
+
+
+def lengths(occurrences: Relation) -> Select:
+    found = by_term(sa.select(*all_but(occurrences, "model_id term terms")).subquery("found"))
+    return sa.select(found.c.document_key, total(found.c["count"]).label("length")).group_by(found.c.document_key)
 
 
 def signed(documents: Relation, sign: int = 1) -> Select:
@@ -98,10 +97,10 @@ def occurrence_sums(counts: Relation) -> list[sa.Label[Any]]:
     return named(occurrences=total(counts.c.occurrences), extra_occurrences=extra)
 
 
-def recounted(model: Record) -> tuple[Select, Select]:
+def recounted(occurrences: Relation, model: Record) -> tuple[Select, Select]:
     """A model's counts by term and label, and its documents by label, from its occurrences alone."""
     documents = signed(rows_of(DOCUMENTS, model.model_id)).subquery("counted_documents")
     key = model.model_id.label("model")
-    counts = term_counts(documents, rows_of(OCCURRENCES, model.model_id), model, sa.true()).add_columns(key)
+    counts = term_counts(documents, occurrences, model, sa.true()).add_columns(key)
     labels = sa.select(key, documents.c.label_id, *document_sums(documents, sa.true()))
     return counts, labels.group_by(documents.c.label_id)

@@ -22,7 +22,7 @@ from nbsql.sql.elements import (
     scalar,
 )
 from nbsql.sql.routine import Definition, Routine
-from nbsql.sql.tables import MODELS, Table
+from nbsql.sql.tables import COUNTS, DOCUMENTS, LABELS, MODELS, OCCURRENCES, Table, rows_of
 
 
 class Dialect:
@@ -33,6 +33,7 @@ class Dialect:
         "ascii_lower": "lower({0})",
         "element": "({0})[{1}]",
         "from_index": "({0})[{1}:]",
+        "in_byte_order": "{0}",
         "split": "string_to_array({0}, {1})",
         "by_settings": "{0}",
         "cardinality": "cardinality({0})",
@@ -41,14 +42,22 @@ class Dialect:
     }
     """A template for each `Spelled` operation. `{all}` is every argument, with commas between."""
 
+    occurrence_table: ClassVar[Table] = OCCURRENCES
     own_tables: ClassVar[tuple[Table, ...]] = ()
     """Tables with a `model_id` that only this engine has."""
-
-    deletes_return_rows: ClassVar[bool] = False
 
     def __init__(self) -> None:
         self._core = _CoreDialect(self)
         self._routines: dict[Definition, Routine] = {}
+
+    @property
+    def contents(self) -> tuple[Table, ...]:
+        """The tables that hold a model, but for its own row."""
+        return (self.occurrence_table, DOCUMENTS, COUNTS, LABELS, *self.own_tables)
+
+    def stored_occurrences(self, model: Record) -> Relation:
+        """One model's, in the form of `occurrence_table`."""
+        return rows_of(self.occurrence_table, model.model_id)
 
     def routine(self, definition: Definition) -> Routine:
         if definition not in self._routines:
@@ -102,7 +111,7 @@ class Dialect:
         return terms.occurrences(documents, settings, has_terms)
 
     def occurrences_in_bulk(self, documents: Relation, settings: Record, has_terms: Expr) -> Query:
-        """The same, for a staged source that may be large."""
+        """The same in the form of `occurrence_table`, for a staged source that may be large."""
         return self.occurrences(documents, settings, has_terms)
 
     def counts_for(self, occurrences: Relation, model: Record) -> weights.Counted:

@@ -75,6 +75,10 @@ def pick(relation: Relation | Record, names: str) -> list[sa.Label[Any]]:
     return [record.fields[name].label(name) for name in names.split()]
 
 
+def all_but(relation: Relation, names: str) -> list[Expr]:
+    return [column for column in relation.c if column.name not in names.split()]
+
+
 class Spelled(FunctionElement[Any]):
     """An operation that each engine spells its own way: see `Dialect.spellings`."""
 
@@ -187,6 +191,11 @@ def sentence(*parts: Any) -> Expr:
 def digest(text: Expr) -> Expr:
     """The first 60 bits of a text's MD5, the same on every engine."""
     return Spelled("digest", BIGINT, text)
+
+
+def in_byte_order(text: Expr) -> Expr:
+    """Byte order is code-point order, and the fastest to compare."""
+    return Spelled("in_byte_order", TEXT, text)
 
 
 def matches(text: Expr, pattern: Any) -> Expr:

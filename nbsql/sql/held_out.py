@@ -22,7 +22,7 @@ from nbsql.sql.elements import (
     pick,
 )
 from nbsql.sql.routine import Routine
-from nbsql.sql.tables import COUNTS, DOCUMENTS, LABELS, OCCURRENCES, SUMS, rows_of
+from nbsql.sql.tables import COUNTS, DOCUMENTS, LABELS, SUMS, by_term, rows_of
 
 FOLDS = 10
 
@@ -57,13 +57,13 @@ def occurrences_of(documents: Relation, occurrences: Relation) -> Relation:
     return sa.select(occurrences).where(wanted).subquery("their_occurrences")
 
 
-def _by_leaving_out(model: Record, documents: Relation) -> Select:
-    found = occurrences_of(documents, rows_of(OCCURRENCES, model.model_id))
+def _by_leaving_out(model: Record, documents: Relation, occurrences: Relation) -> Select:
+    found = occurrences_of(documents, occurrences)
     only = sa.select(*named(candidate=1, alpha=model.alpha)).subquery("candidates")
     return leave_one_out.scores(leave_one_out.LeftOut(documents, found, weights.one_model(model), only), model)
 
 
-def _by_folds(model: Record, documents: Relation) -> Select:
+def _by_folds(model: Record, documents: Relation, occurrences: Relation) -> Select:
     """Each fold is a model: the whole less the fold's counts, with a vocabulary chosen from what is left.
 
     A document's digest picks its fold, which keeps duplicates together.
@@ -72,7 +72,7 @@ def _by_folds(model: Record, documents: Relation) -> Select:
     def fold_of(rows: Relation) -> sa.Label[int]:
         return sa.cast(rows.c.digest % FOLDS, INTEGER).label("model")
 
-    everything, found = rows_of(DOCUMENTS, model.model_id), rows_of(OCCURRENCES, model.model_id)
+    everything, found = rows_of(DOCUMENTS, model.model_id), by_term(occurrences)
     folded = counting.signed(everything).add_columns(fold_of(everything)).cte("folded")
     folds = explode("folds", sa.select(sa.literal(list(range(FOLDS)), INTEGERS).label("model")), "model")
 
@@ -88,7 +88,7 @@ def _by_folds(model: Record, documents: Relation) -> Select:
             .cte(name)
         )
 
-    held_counts = counting.term_counts(folded, found, model, sa.true(), folded.c.model)
+    held_counts = counting.term_counts(folded, occurrences, model, sa.true(), by="model")
     by_label = [folded.c.model, folded.c.label_id]
     held_sizes = sa.select(*by_label, *counting.document_sums(folded, sa.true())).group_by(*by_label)
     labels = rows_of(LABELS, model.model_id)
@@ -111,10 +111,11 @@ def _by_folds(model: Record, documents: Relation) -> Select:
 def with_scores(routine: Routine, model: Record, documents: Relation, use: Callable[[Relation], object]) -> None:
     """Add the steps of `use` for each method. A selected vocabulary would leak, so it takes folds."""
     columns = "position actual label score known_terms length"
+    stored = routine.dialect.stored_occurrences(model)
     with routine.when(vocabulary.selects_terms(model)):
-        use(sa.select(*pick(_by_folds(model, documents).subquery("by_folds"), columns)).subquery("scored"))
+        use(sa.select(*pick(_by_folds(model, documents, stored).subquery("by_folds"), columns)).subquery("scored"))
     with routine.otherwise():
-        use(sa.select(*pick(_by_leaving_out(model, documents).subquery("left"), columns)).subquery("scored"))
+        use(sa.select(*pick(_by_leaving_out(model, documents, stored).subquery("left"), columns)).subquery("scored"))
 
 
 def _held_out(routine: Routine) -> None:

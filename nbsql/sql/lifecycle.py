@@ -14,6 +14,7 @@ from nbsql.sql.elements import (
     Record,
     Relation,
     Select,
+    all_but,
     double,
     either,
     greatest,
@@ -24,11 +25,11 @@ from nbsql.sql.elements import (
     total,
 )
 from nbsql.sql.routine import Routine, outer
-from nbsql.sql.tables import CALIBRATION, CONTENTS, COUNTS, DOCUMENTS, LABELS, MODELS, OCCURRENCES, SUMS, rows_of
+from nbsql.sql.tables import CALIBRATION, COUNTS, DOCUMENTS, LABELS, MODELS, SUMS, by_term, rows_of
 
 
 def _clear(routine: Routine, model: Record) -> None:
-    for table in (*CONTENTS, *routine.dialect.own_tables):
+    for table in routine.dialect.contents:
         routine.delete(table, model.model_id)
 
 
@@ -76,9 +77,9 @@ def copy(routine: Routine) -> None:
     routine.lock(greatest(name, target_name))
     model = opening.for_scoring(routine, name)
     target = routine.call(_vacate, model=target_name, replace=replace)
-    for table in (*CONTENTS, *routine.dialect.own_tables):
+    for table in routine.dialect.contents:
         rows = rows_of(table, model.model_id)
-        routine.insert(table, sa.select(*pick(target, "model_id"), *(c for c in rows.c if c.name != "model_id")))
+        routine.insert(table, sa.select(*pick(target, "model_id"), *all_but(rows, "model_id")))
     copied = {n: value for n, value in model.fields.items() if n not in ("model_id", "model", "version", "follows")}
     # A copy is for scoring, so it does not wait for more changes to have its weights packed.
     copied["unpacked_changes"] = either(model.unpacked_changes > 0, settling.ALL, 0)
@@ -99,16 +100,11 @@ def _mismatches(name: str, stored: Relation, expected: Relation, key: str, exact
     return sa.select(*named(part=name, mismatches=sa.func.count(type_=BIGINT))).select_from(both).where(sa.or_(*wrong))
 
 
-def _lengths(model: Record) -> Relation:
-    found = rows_of(OCCURRENCES, model.model_id)
-    by_document = sa.select(found.c.document_key, total(found.c["count"]).label("length"))
-    return by_document.group_by(found.c.document_key).subquery("lengths")
-
-
 def _verify(routine: Routine) -> None:
     """How many rows of each derived part disagree with the occurrences, all read in one statement."""
     model = opening.existing(routine, routine.parameter("model", TEXT))
-    counts, sizes = counting.recounted(model)
+    occurrences = routine.dialect.stored_occurrences(model)
+    counts, sizes = counting.recounted(occurrences, model)
     labels, size = rows_of(LABELS, model.model_id), sizes.subquery("sizes")
     with_names = sa.select(size, labels.c.label).outerjoin_from(size, labels, labels.c.label_id == size.c.label_id)
     selected, totals, counted = vocabulary.derived(counts.cte("recounted"), with_names.cte("labelled"), model)
@@ -129,7 +125,9 @@ def _verify(routine: Routine) -> None:
             ),
             _mismatches("labels", labels, totals, "label_id", plain, extra),
             _mismatches("absences", labels, counted.labels.subquery("expected"), "label_id", "", "absence"),
-            _mismatches("lengths", with_terms, _lengths(model), "document_key", "length"),
+            _mismatches(
+                "lengths", with_terms, counting.lengths(occurrences).subquery("lengths"), "document_key", "length"
+            ),
             _mismatches(
                 "sizes",
                 rows_of(MODELS, model.model_id),
@@ -150,16 +148,17 @@ def _repair(routine: Routine) -> None:
     name = routine.parameter("model", TEXT)
     routine.lock(name)
     model = opening.existing(routine, name)
-    documents, lengths = rows_of(DOCUMENTS, model.model_id), _lengths(model)
+    documents = rows_of(DOCUMENTS, model.model_id)
+    lengths = counting.lengths(routine.dialect.stored_occurrences(model)).subquery("lengths")
     routine.delete(
-        OCCURRENCES,
+        routine.dialect.occurrence_table,
         model.model_id,
         lambda found: ~sa.exists().where(documents.c.document_key == outer(found.c.document_key)),
     )
     length = sa.func.coalesce(lengths.c.length, 0)
     routine.merge(
         DOCUMENTS,
-        sa.select(*(column for column in documents.c if column.name != "length"), length.label("length"))
+        sa.select(*all_but(documents, "length"), length.label("length"))
         .outerjoin_from(documents, lengths, lengths.c.document_key == documents.c.document_key)
         .where(documents.c.length != length),
     )
@@ -181,7 +180,8 @@ def _export(routine: Routine) -> None:
     """The documents in a range of keys, each with its terms."""
     model = opening.existing(routine, routine.parameter("model", TEXT))
     first, last = routine.parameter("first_key", BIGINT), routine.parameter("last_key", BIGINT)
-    documents, labels, found = (rows_of(table, model.model_id) for table in (DOCUMENTS, LABELS, OCCURRENCES))
+    documents, labels = (rows_of(table, model.model_id) for table in (DOCUMENTS, LABELS))
+    found = by_term(routine.dialect.stored_occurrences(model))
     packed = (
         sa.select(
             found.c.document_key,

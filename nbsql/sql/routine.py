@@ -50,8 +50,6 @@ class Stage:
     query: Query
     batches: tuple[str, ...] = ()
     """As for `Insert`."""
-    deleting: "Delete | None" = None
-    """The query reads the rows that this deletes, as ``deleted``."""
 
 
 @dataclass(eq=False)
@@ -205,19 +203,6 @@ class Routine:
         stored = table("stored")
         condition = sa.and_(stored.c.model_id == model_id, where(stored) if where else sa.true())
         self.add(Delete(table, condition, whole=where is None))
-
-    @contextmanager
-    def taking_out(self, table: Table, model_id: Expr, where: Callable[[Relation], Expr]) -> Iterator[Select]:
-        """Rows that are deleted once the block has read them, or before, where that spares a second scan."""
-        stored = table("stored")
-        condition = sa.and_(stored.c.model_id == model_id, where(stored))
-        if self.dialect.deletes_return_rows:
-            deleted = sa.table("deleted", *(sa.column(*pair) for pair in table.columns.items()))
-            self.add(Stage("taken_out", sa.select(deleted), deleting=Delete(table, condition)))
-            yield sa.select(slot_relation("stage", "taken_out", table.columns))
-        else:
-            yield sa.select(stored).where(condition)
-            self.add(Delete(table, condition))
 
     def update(self, model_id: Expr, /, **values: Any) -> None:
         self.add(Update(model_id, {n: sa.type_coerce(v, MODELS.columns[n]) for n, v in values.items()}))

@@ -32,6 +32,7 @@ from nbsql.sql.elements import (
     either,
     explode,
     greatest,
+    in_byte_order,
     least,
     named,
     null,
@@ -42,7 +43,7 @@ from nbsql.sql.elements import (
 )
 from nbsql.sql.leave_one_out import LeftOut
 from nbsql.sql.routine import Routine
-from nbsql.sql.tables import COUNTS, DOCUMENTS, LABELS, MODELS, OCCURRENCES, rows_of
+from nbsql.sql.tables import COUNTS, DOCUMENTS, LABELS, MODELS, rows_of
 from nbsql.sql.weights import Counted
 
 _WEIGHTINGS = ("count", "binary", "log")
@@ -310,11 +311,15 @@ def search(routine: Routine, model: Record, fixed: Record, metric: Expr, has_tex
     with routine.each("way", _ways_to_make_terms(model, fixed, has_text, cost.occurrences)) as way:
         with routine.when(has_text):
             settings = model.but(ngrams=way.ngrams, char_ngrams=way.char_ngrams)
-            found = routine.dialect.occurrences_in_bulk(source, settings, sa.false()).subquery("found")
-            made = sa.select(found.c.position.label("document_key"), *pick(found, "term count"))
+            found = tables.by_term(routine.dialect.occurrences_in_bulk(source, settings, sa.false()).subquery("found"))
+            made = sa.select(
+                *named(document_key=found.c.position, term=in_byte_order(found.c.term), count=found.c["count"])
+            )
             routine.stage("trial_occurrences", made, batches=("source",))
         with routine.otherwise():
-            kept = sa.select(*pick(rows_of(OCCURRENCES, model.model_id), "document_key term count"))
+            kept = sa.select(
+                *pick(tables.by_term(routine.dialect.stored_occurrences(model)), "document_key term count")
+            )
             occurrences = routine.stage("trial_occurrences", kept)
         vary_priors = sa.and_(fixed.priors.is_(None), model.priors != "explicit")
         options = fixed.but(**way.fields, metric=metric, cells=cost.cells, distinct=distinct, vary_priors=vary_priors)

@@ -51,7 +51,8 @@ def keyed(table: Table, model: Record) -> Relation:
 def _recount(routine: Routine) -> None:
     """Rebuild a model's counts from its occurrences. Settling with a new selection completes the job."""
     model = opening.existing(routine, routine.parameter("model", TEXT))
-    counts, sizes = (query.subquery("recounted") for query in counting.recounted(model))
+    stored = routine.dialect.stored_occurrences(model)
+    counts, sizes = (query.subquery("recounted") for query in counting.recounted(stored, model))
     routine.delete(COUNTS, model.model_id)
     routine.insert(
         COUNTS,

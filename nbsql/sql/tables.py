@@ -16,6 +16,7 @@ from nbsql.sql.elements import (
     TEXTS,
     Relation,
     SqlType,
+    explode,
     slot_relation,
 )
 
@@ -97,13 +98,18 @@ OCCURRENCES = Table(
     {"model_id": INTEGER, "document_key": BIGINT, "term": TEXT, "count": INTEGER},
 )
 
+LISTED_OCCURRENCES = Table(
+    OCCURRENCES.name,
+    ("model_id", "document_key"),
+    {"model_id": INTEGER, "document_key": BIGINT, "terms": TEXTS, "counts": INTEGERS},
+)
+"""The same, a row for each document, for an engine that pays for every row that it stores."""
+
 COUNTS = Table(
     "_counts",
     ("model_id", "term", "label_id"),
     {"model_id": INTEGER, "term": TEXT, "label_id": INTEGER, **SUMS, "selected": BOOLEAN},
 )
-
-CONTENTS = (OCCURRENCES, DOCUMENTS, COUNTS, LABELS)
 
 SOURCE_COLUMNS = {
     "position": BIGINT,
@@ -126,3 +132,12 @@ def rows_of(table: Table, model_id: sa.ColumnElement[int], name: str | None = No
     """One model's rows."""
     rows = table("stored")
     return sa.select(rows).where(rows.c.model_id == model_id).subquery(name or table.name.lstrip("_"))
+
+
+def by_term(occurrences: Relation) -> Relation:
+    """With a row for each `term` and `count`, where they come as the arrays `terms` and `counts`."""
+    arrays = {name: name[:-1] for name in ("terms", "counts") if name in occurrences.c}
+    if not arrays:
+        return occurrences
+    renamed = sa.select(*(column.label(arrays.get(column.name, column.name)) for column in occurrences.c))
+    return explode(occurrences.name, renamed, *arrays.values())

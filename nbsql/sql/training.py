@@ -12,6 +12,7 @@ from nbsql.sql.elements import (
     Expr,
     Record,
     Relation,
+    all_but,
     bigint,
     count_if,
     either,
@@ -23,10 +24,9 @@ from nbsql.sql.elements import (
     pick,
     scalar,
     sentence,
-    total,
 )
 from nbsql.sql.routine import Routine, among
-from nbsql.sql.tables import COUNTS, DOCUMENTS, LABELS, OCCURRENCES, SUMS, rows_of
+from nbsql.sql.tables import COUNTS, DOCUMENTS, LABELS, SUMS, rows_of
 from nbsql.sql.terms import TOKENIZER_VERSION
 from nbsql.value_types import SPELLINGS
 
@@ -78,20 +78,15 @@ def _store_arriving(
         .subquery("texts")
     )
     found = routine.dialect.occurrences_in_bulk(texts, model, options.has_terms).subquery("found")
-    stored = rows_of(OCCURRENCES, model.model_id)
+    stored = routine.dialect.stored_occurrences(model)
     occurrences = routine.insert_and_keep(
         "new_occurrences",
-        OCCURRENCES,
+        routine.dialect.occurrence_table,
         sa.select(
-            *pick(model, "model_id"), (base + found.c.position).label("document_key"), *pick(found, "term count")
+            *pick(model, "model_id"), (base + found.c.position).label("document_key"), *all_but(found, "position")
         ),
         found_by=sa.select(stored).where(stored.c.document_key > base),
         batches=("changes", "source"),
-    )
-    lengths = (
-        sa.select(occurrences.c.document_key, total(occurrences.c["count"]).label("length"))
-        .group_by(occurrences.c.document_key)
-        .subquery("lengths")
     )
     arriving = (
         sa.select(
@@ -102,7 +97,7 @@ def _store_arriving(
         .join_from(changed, label_ids, label_ids.c.label == changed.c.label)
         .subquery("arriving")
     )
-    measured = routine.stage("lengths", lengths.select())
+    measured = routine.stage("lengths", counting.lengths(occurrences))
     kept = rows_of(DOCUMENTS, model.model_id)
     documents = routine.insert_and_keep(
         "new_documents",
@@ -118,7 +113,8 @@ def _store_arriving(
 def _merge_counts(routine: Routine, model: Record, delta: Relation) -> Record:
     """Add the delta to the counts. Gives by how many terms the vocabulary grew."""
     with routine.when(model.documents == 0):
-        routine.values("vocabulary", growth=scalar(sa.select(sa.func.count(delta.c.term.distinct()))))
+        distinct = sa.select(delta.c.term).distinct().subquery("terms")
+        routine.let("vocabulary", sa.select(sa.func.count().label("growth")).select_from(distinct))
         first = sa.select(*pick(model, "model_id"), delta, *named(selected=True))
         routine.insert(COUNTS, first.order_by(delta.c.term))
     with routine.otherwise():
@@ -194,9 +190,12 @@ def _apply(
     with routine.when(tally.leaving == 0):
         added = counting.signed(arriving).subquery("added")
         delta = routine.stage("delta", counting.term_counts(added, new_occurrences, model, tally.weighted))
-    with routine.otherwise(), routine.taking_out(OCCURRENCES, model.model_id, is_leaving) as old_occurrences:
+    with routine.otherwise():
+        stored = routine.dialect.occurrence_table("stored")
+        old_occurrences = sa.select(stored).where(stored.c.model_id == model.model_id, is_leaving(stored))
         both = sa.union_all(sa.select(new_occurrences), old_occurrences).subquery("moved_terms")
         routine.stage("delta", counting.term_counts(moved, both, model, tally.weighted))
+        routine.delete(routine.dialect.occurrence_table, model.model_id, is_leaving)
     vocabulary = _merge_counts(routine, model, delta)
     _merge_labels(routine, model, label_ids, moved, delta, tally.weighted)
     replaces_all = sa.and_(tally.leaving == model.documents, tally.arriving > 0)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from nbsql.sql import weights
-from nbsql.sql.elements import Expr, Query, Relation, Select, bigint, named, pick, total
+from nbsql.sql.elements import Expr, Query, Relation, Select, all_but, bigint, named, pick, total
 from nbsql.sql.estimates import Estimate
-from nbsql.sql.tables import DOCUMENTS, LABELS, MODELS, OCCURRENCES, SETTING_COLUMNS
+from nbsql.sql.tables import DOCUMENTS, LABELS, MODELS, SETTING_COLUMNS, Table, by_term
 
 
 class View(NamedTuple):
@@ -17,7 +17,9 @@ class View(NamedTuple):
     query: Query
 
 
-def views(staleness: Callable[[Relation], Expr], readable: Callable[[Relation], Expr]) -> list[View]:
+def views(
+    occurrences: Table, staleness: Callable[[Relation], Expr], readable: Callable[[Relation], Expr]
+) -> list[View]:
     """`staleness` says why a row of the models table is behind its source, and `readable` tells the reader so."""
     counted = weights.every_model(readable)
     cells, cell, _ = weights.dense(counted)
@@ -65,7 +67,9 @@ def views(staleness: Callable[[Relation], Expr], readable: Callable[[Relation], 
             ).group_by(counts.c.model, counts.c.term),
         ),
         View("documents", "The training documents. Their text is not stored.", _documents()),
-        View("occurrences", "The document-term table: how often each document has each term.", _occurrences()),
+        View(
+            "occurrences", "The document-term table: how often each document has each term.", _occurrences(occurrences)
+        ),
         View("models", "Each model with its settings and sizes.", _models(staleness)),
     ]
 
@@ -85,11 +89,12 @@ def _documents() -> Select:
     return query.add_columns(documents.c.length, documents.c.weight)
 
 
-def _occurrences() -> Select:
+def _occurrences(table: Table) -> Select:
     query, documents = _labelled_documents()
-    found = OCCURRENCES()
+    found = table()
     same = sa.and_(found.c.model_id == documents.c.model_id, found.c.document_key == documents.c.document_key)
-    return query.join(found, same).add_columns(found.c.term, found.c["count"])
+    labelled = query.join(found, same).add_columns(*all_but(found, "model_id document_key"))
+    return sa.select(by_term(labelled.subquery("labelled")))
 
 
 def _models(staleness: Callable[[Relation], Expr]) -> Select:

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from nbsql.sql import estimates, weights
 from nbsql.sql.counting import added, occurrence_sums
-from nbsql.sql.elements import Expr, Record, Relation, Select, double, either, named, pick, total
+from nbsql.sql.elements import Expr, Record, Relation, Select, all_but, double, either, named, pick, total
 from nbsql.sql.weights import Counted, same_label, weighted_sums
 
 
@@ -58,7 +58,7 @@ def with_selection(counts: Relation, labels: Relation, model: Record) -> Select:
     """The counts, each with whether its term is `selected`."""
     kept = selected_terms(counts, labels, model).subquery("kept")
     return sa.select(
-        *(column for column in counts.c if column.name != "selected"),
+        *all_but(counts, "selected"),
         sa.or_(~selects_terms(model), kept.c.term.is_not(None)).label("selected"),
     ).outerjoin_from(counts, kept, sa.and_(kept.c.model == counts.c.model, kept.c.term == counts.c.term))
 

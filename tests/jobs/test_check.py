@@ -12,13 +12,12 @@ DAMAGE = [
     "UPDATE nbsql._labels SET absence = 1",
     "UPDATE nbsql._documents SET length = 0 WHERE document_id = '1'",
     "UPDATE nbsql._models SET documents = 7, vocabulary_size = 1",
-    "INSERT INTO nbsql._occurrences (model_id, count, document_key, term) "
-    "SELECT model_id, 1, 999, 'w1' FROM nbsql._models",
+    "INSERT INTO nbsql._occurrences SELECT model_id, document_key + 999, {found} FROM nbsql._occurrences",
 ]
 
 
 def damaged_and_repaired(place, model, damage):
-    place.sql(damage)
+    place.sql(damage.format(found="terms, counts" if place.engine == "postgres" else "term, count"))
     found = model.check()
     assert any(found.column("mismatches"))
     assert model.check() == found

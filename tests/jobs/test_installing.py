@@ -30,7 +30,7 @@ def test_the_tables_that_queries_see_are_the_migrated_ones(place):
         from nbsql.engines.duckdb.dialect import DIALECT as dialect
     else:
         dialect = DIALECT
-    for table in (tables.MODELS, *tables.CONTENTS, *dialect.own_tables):
+    for table in (tables.MODELS, *dialect.contents):
         types = ", ".join(f'"{name}" {dialect.type_name(kind)}' for name, kind in table.columns.items())
         place.sql(f"CREATE TABLE {table.name} ({types})")
         columns = (

@@ -93,7 +93,9 @@ def _macros() -> Iterator[tuple[str, str, str, str]]:
 @cache
 def statements() -> list[str]:
     """With a slot for each name in the schema."""
-    stored = views.views(staleness=lambda models: null(TEXT), readable=lambda models: sa.true())
+    stored = views.views(
+        DIALECT.occurrence_table, staleness=lambda models: null(TEXT), readable=lambda models: sa.true()
+    )
     objects = [("VIEW", view.name, f" AS {DIALECT.compile(view.query)}", view.comment) for view in stored]
     return [
         statement

@@ -5,7 +5,7 @@ from typing import ClassVar
 import sqlalchemy as sa
 
 from nbsql.engines.postgres import packed
-from nbsql.engines.postgres.documents import SCHEMA, TERM_ARRAYS, batches, in_byte_order, outside, rows_from, terms_of
+from nbsql.engines.postgres.documents import SCHEMA, TERM_ARRAYS, batches, outside, rows_from, terms_of
 from nbsql.errors import ModelError
 from nbsql.sql import weights
 from nbsql.sql.dialect import Dialect
@@ -18,13 +18,13 @@ from nbsql.sql.elements import (
     Record,
     Relation,
     Spelled,
-    explode,
+    in_byte_order,
     named,
     null,
     scalar,
 )
 from nbsql.sql.routine import Native, Routine
-from nbsql.sql.tables import Table
+from nbsql.sql.tables import LISTED_OCCURRENCES, Table
 
 
 def function(name: str, result: sa.types.TypeEngine[object], *arguments: object) -> Expr:
@@ -40,6 +40,7 @@ class PostgresDialect(Dialect):
         "distinct_sorted": 'ARRAY(SELECT DISTINCT w COLLATE "C" FROM unnest({0}) AS w ORDER BY 1)',
         "epoch_milliseconds": "CAST(extract(epoch FROM clock_timestamp()) * 1000 AS BIGINT)",
         "extract_all": "ARRAY(SELECT (regexp_matches({0} COLLATE \"C\", {1}, 'g'))[1])",
+        "in_byte_order": '({0}) COLLATE "C"',
         "is_ascii": "(octet_length({0}) = length({0}))",
         "json_keys": "(SELECT array_agg(key) FROM json_each_text(CAST({0} AS JSON)))",
         "json_numbers": "(SELECT array_agg(CAST(value AS DOUBLE PRECISION)) FROM json_each_text(CAST({0} AS JSON)))",
@@ -57,7 +58,7 @@ class PostgresDialect(Dialect):
         "wanted_words": "ARRAY(SELECT w FROM unnest({0}) AS w WHERE length(w) BETWEEN 1 AND {1} AND w <> ALL ({2}))",
     }
     own_tables: ClassVar[tuple[Table, ...]] = (packed.PACKED,)
-    deletes_return_rows = True
+    occurrence_table = LISTED_OCCURRENCES
 
     def literal(self, value: object, kind: sa.types.TypeEngine[object]) -> str:
         return repr(value) if type(value) is int else super().literal(value, kind)
@@ -83,9 +84,8 @@ class PostgresDialect(Dialect):
     def occurrences_in_bulk(self, documents: Relation, settings: Record, has_terms: Expr) -> Query:
         batch = batches(documents, null(TEXT))
         arguments = (batch.c.documents, settings.ngrams, settings.char_ngrams, settings.stop_words)
-        packed = rows_from(f"{SCHEMA}._terms_in_parallel", "packed", arguments, **TERM_ARRAYS)
-        found = explode("found", sa.select(packed).join_from(batch, packed, sa.true()), "term", "count")
-        return sa.select(*named(position=found.c.position, term=in_byte_order(found.c.term), count=found.c["count"]))
+        listed = rows_from(f"{SCHEMA}._terms_in_parallel", "listed", arguments, **TERM_ARRAYS)
+        return sa.select(listed).join_from(batch, listed, listed.c.terms.is_not(None))
 
     def counts_for(self, occurrences: Relation, model: Record) -> weights.Counted:
         wanted = sa.cast(scalar(sa.select(sa.func.array_agg(occurrences.c.term.distinct()))), TEXTS)
@@ -108,7 +108,8 @@ class PostgresDialect(Dialect):
             sa.func.floor(sa.func.log(2, n + 1)) for n in (model.documents, model.documents + documents.added)
         )
         with routine.when(sa.and_(after > before, before >= 4)):
-            routine.add(Native(f"PERFORM {SCHEMA}._take_stock('_documents', '_counts', '_packed_weights')"))
+            tables = ", ".join(self.quote_text(table.name) for table in self.contents)
+            routine.add(Native(f"PERFORM {SCHEMA}._take_stock({tables})"))
 
     def settled(self, routine: Routine, model: Record) -> None:
         packed.repack_if_due(routine, model)

@@ -17,6 +17,7 @@ from nbsql.sql.elements import (
     SqlType,
     bigint,
     either,
+    in_byte_order,
     named,
     slot,
 )
@@ -25,7 +26,7 @@ from nbsql.sql.tables import MODELS, SOURCE_COLUMNS
 
 SCHEMA = slot("schema", "")
 _BATCH_BYTES = 32 * 2**20
-TERM_ARRAYS = {"position": BIGINT, "term": TEXTS, "count": INTEGERS}
+TERM_ARRAYS = {"position": BIGINT, "terms": TEXTS, "counts": INTEGERS}
 
 
 def _text_settings(routine: Routine) -> Record:
@@ -103,13 +104,11 @@ def slice_parameter(routine: Routine) -> tuple[Relation, Expr]:
 
 
 def _terms_of_slice(routine: Routine) -> None:
-    """Each document's terms and counts, as arrays, which cost less than rows to pass from a worker."""
+    """Each document's terms and counts, as arrays."""
     (given, has_terms), settings = slice_parameter(routine), _text_settings(routine)
     counted = terms_of(outside(given), settings, has_terms)
-    arrays = {name: sa.type_coerce(sa.func.array_agg(counted.c[name]), TERM_ARRAYS[name]) for name in ("term", "count")}
+    arrays = {
+        name: sa.type_coerce(sa.func.array_agg(counted.c[name[:-1]]), TERM_ARRAYS[name]) for name in ("terms", "counts")
+    }
     found = sa.select(*named(**arrays)).lateral("found")
     routine.give(sa.select(given.c.position, found).join_from(given, found, sa.true()))
-
-
-def in_byte_order(text: Expr) -> Expr:
-    return text.collate("C")

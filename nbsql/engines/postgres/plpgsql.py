@@ -131,18 +131,16 @@ class Function:
         if self._tables:
             yield laid_out(f"DROP TABLE IF EXISTS {', '.join(f'pg_temp.nbsql_{name}' for name in self._tables)};")
 
-    def _stage(self, name: str, query: Query, deleting: Delete | None = None) -> Iterator[str]:
-        sql, first = self._sql(query), ""
-        if deleting:
-            first = f"WITH deleted AS ({self._sql(statements.change(deleting, DIALECT))} RETURNING stored.*) \n"
+    def _stage(self, name: str, query: Query) -> Iterator[str]:
+        sql = self._sql(query)
         if not self._in_memory:
             yield f"DROP TABLE IF EXISTS pg_temp.nbsql_{name};"
-            yield laid_out(f"CREATE TEMP TABLE nbsql_{name} AS \n{first}{sql};")
+            yield laid_out(f"CREATE TEMP TABLE nbsql_{name} AS \n{sql};")
             return
         record = self._record(f"staged_{name}")
         columns = [DIALECT.quote_name(column) for column in query.exported_columns.keys()]  # noqa: SIM118
         arrays = ", ".join(f"array_agg(staged.{column}) AS {column}" for column in columns)
-        yield laid_out(f"{first}SELECT {arrays} \nINTO {record} \nFROM ({sql}) AS staged;")
+        yield laid_out(f"SELECT {arrays} \nINTO {record} \nFROM ({sql}) AS staged;")
         fields = ", ".join(f"{record}.{column}" for column in columns)
         self._stages[name] = f"(SELECT * FROM unnest({fields}) AS staged ({', '.join(columns)}))"
 
@@ -151,8 +149,9 @@ class Function:
             case Let():
                 yield laid_out(f"{self._sql(step.query)} \nINTO {self._record(f'this_{step.name}')};")
             case Stage():
-                yield from self._stage(step.name, step.query, step.deleting)
-            case Insert(keep=(name, _)) if self._in_memory:
+                yield from self._stage(step.name, step.query)
+            case Insert(keep=(name, _)) if self._in_memory and step.table is not DIALECT.occurrence_table:
+                # Occurrences are found again by their key, and their arrays would not fit in one.
                 yield from self._stage(name, step.query)
                 yield laid_out(
                     f"{self._sql(statements.insert_head(step, DIALECT))}SELECT * FROM {self._stages[name]} AS kept;"
@@ -161,7 +160,7 @@ class Function:
                 yield laid_out(self._sql(statements.change(step, DIALECT)) + ";")
                 if isinstance(step, Insert) and step.keep:
                     self._stages[step.keep[0]] = f"({self._sql(step.keep[1])})"
-                    yield f"PERFORM {SCHEMA}._take_stock('{step.table.name}');"
+                    yield from () if self._in_memory else [f"PERFORM {SCHEMA}._take_stock('{step.table.name}');"]
             case Lock():
                 yield f"PERFORM {SCHEMA}._lock({self._sql(step.model)});"
             case Refuse():

@@ -4,7 +4,7 @@ import sqlalchemy as sa
 
 from nbsql.engines.postgres import packed
 from nbsql.engines.postgres.dialect import DIALECT
-from nbsql.engines.postgres.documents import SCHEMA, in_byte_order, outside, slice_parameter, terms_of
+from nbsql.engines.postgres.documents import SCHEMA, outside, slice_parameter, terms_of
 from nbsql.sql import explaining, opening, scoring, side_by_side, weights
 from nbsql.sql.elements import (
     BIGINT,
@@ -20,6 +20,7 @@ from nbsql.sql.elements import (
     Select,
     element,
     explode,
+    in_byte_order,
     named,
     null,
     pick,

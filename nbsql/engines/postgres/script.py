@@ -164,6 +164,7 @@ def _blanks() -> dict[str, str]:
 
 def _views() -> list[str]:
     stored = views.views(
+        DIALECT.occurrence_table,
         staleness=lambda models: either(models.c.follows.is_not(None), function("_staleness", TEXT, models.c.model_id)),
         readable=lambda models: sa.or_(
             models.c.follows.is_(None), function("_warn_if_stale", BOOLEAN, models.c.model_id)

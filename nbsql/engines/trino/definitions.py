@@ -13,7 +13,9 @@ from nbsql.sql.elements import TEXT, null
 
 @cache
 def by_name() -> dict[str, views.View]:
-    stored = views.views(staleness=lambda models: null(TEXT), readable=lambda models: sa.true())
+    stored = views.views(
+        DIALECT.occurrence_table, staleness=lambda models: null(TEXT), readable=lambda models: sa.true()
+    )
     return {view.name: view for view in stored}
 
 

@@ -68,7 +68,7 @@ BEGIN
 END
 $$;
 
--- After a large write, give the planner statistics and summarise the new block ranges without waiting for autovacuum.
+-- After a large write, give the planner statistics without waiting for autovacuum.
 -- Only the owner of a table may, hence SECURITY DEFINER. It gives way if autovacuum or another writer is at it.
 CREATE OR REPLACE FUNCTION @schema@._take_stock(VARIADIC tables text[]) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER
@@ -82,9 +82,6 @@ BEGIN
         BEGIN
             EXECUTE format('LOCK TABLE @schema@.%I IN SHARE UPDATE EXCLUSIVE MODE NOWAIT', name);
             EXECUTE format('ANALYZE @schema@.%I', name);
-            IF name = '_occurrences' THEN
-                PERFORM brin_summarize_new_values('@schema@._occurrences_by_document');
-            END IF;
         EXCEPTION WHEN lock_not_available THEN
             NULL;
         END;

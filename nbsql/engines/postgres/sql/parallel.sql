@@ -1,7 +1,7 @@
 -- Sharing a batch of documents among parallel workers, a slice each.
 
 CREATE OR REPLACE FUNCTION @schema@._terms_in_parallel(@schema@._document[], integer, text, text[])
-RETURNS TABLE ("position" bigint, term text[], count integer[])
+RETURNS TABLE ("position" bigint, terms text[], counts integer[])
 LANGUAGE plpgsql STABLE
 SET parallel_tuple_cost = 0
 SET plan_cache_mode = force_generic_plan
