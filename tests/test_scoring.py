@@ -134,8 +134,10 @@ def test_the_sql_functions_read_the_callers_columns_whatever_their_names(place, 
     place.table("t", f'id INTEGER, model TEXT, "{column}" TEXT', [(1, "one", "aa"), (2, "one", "bb"), (3, "two", "aa")])
 
     assert place.sql(f'SELECT nbsql.classify(model, "{column}") FROM t ORDER BY id') == [("x",), ("y",), ("q",)]
-    joined = f"""SELECT p.label FROM t, nbsql.predict('one', t."{column}") AS p ORDER BY id"""
-    assert place.sql(joined) == [("x",), ("y",), ("x",)]
+    joined = f"""SELECT p.label FROM t, nbsql.predict(model, "{column}", top := id) AS p WHERE rank = 1 ORDER BY id"""
+    assert place.sql(joined) == [("x",), ("y",), ("q",)]
+    explained = f"""SELECT e.term FROM t, nbsql.explain(model, "{column}") AS e WHERE e.count = 1 ORDER BY id"""
+    assert place.sql(explained) == [("aa",), ("bb",), ("aa",)]
     for columns in (f'id, "{column}" AS body', f'"{column}" AS text, id'):
         in_bulk = f"SELECT id, label FROM nbsql.predict_query('one', 'SELECT {columns} FROM t') ORDER BY id"
         assert place.sql(in_bulk) == [("1", "x"), ("2", "y"), ("3", "x")]

@@ -97,12 +97,27 @@ def upgrade() -> None:
         column("digest", sa.BigInteger()),
         column("document_id", name),
     )
+
+    def on_occurrences(statement: str) -> None:
+        op.execute(sa.DDL(statement).against(sa.Table("_occurrences", sa.MetaData(), schema=schema)))
+
+    key = column("document_key", sa.BigInteger())
     if postgres:
-        # A row costs PostgreSQL five times the bytes of an occurrence, and longer to write than to tokenise.
-        found = [column("terms", sa.ARRAY(name)), column("counts", sa.ARRAY(sa.Integer))]
+        # A row for each term would take five times the bytes, and longer to write than the text takes to tokenise.
+        lists = column("terms", sa.ARRAY(name)), column("counts", sa.ARRAY(sa.Integer))
+        table("_occurrences", ["model_id", "document_key"], key, *lists)
+        # Compressing the arrays, moving them out of line and sampling their elements would each slow a load.
+        each = (f"ALTER {array.name} SET STORAGE EXTERNAL, ALTER {array.name} SET STATISTICS 0" for array in lists)
+        on_occurrences(f"ALTER TABLE %(fullname)s SET (toast_tuple_target = 8160), {', '.join(each)}")
+    elif trino:
+        table("_occurrences", [], key, column("term", name), column("count", sa.Integer()))
     else:
-        found = [column("term", name), column("count", sa.Integer())]
-    table("_occurrences", ["model_id", "document_key"], column("document_key", sa.BigInteger()), *found)
+        # Naming the codecs spares DuckDB a trial of each on every load.
+        on_occurrences(
+            "CREATE TABLE %(fullname)s (model_id INTEGER NOT NULL USING COMPRESSION rle, "
+            "document_key BIGINT NOT NULL USING COMPRESSION rle, term TEXT NOT NULL, "
+            "count INTEGER NOT NULL USING COMPRESSION bitpacking)"
+        )
     table(
         "_counts",
         ["model_id", "term", "label_id"],
@@ -148,9 +163,3 @@ def upgrade() -> None:
     )
     op.execute(sa.schema.CreateSequence(sa.Sequence("_model_ids", schema=schema, data_type=sa.Integer())))
     op.create_index("_models_by_name", "_models", ["model"], unique=True, schema=schema)
-    # Compressing the arrays, moving them out of line and sampling their elements would each slow a load.
-    op.execute(
-        f"ALTER TABLE {op.get_context().dialect.identifier_preparer.quote_identifier(str(schema))}._occurrences "
-        "SET (toast_tuple_target = 8160), "
-        + ", ".join(f"ALTER {each.name} SET STORAGE EXTERNAL, ALTER {each.name} SET STATISTICS 0" for each in found)
-    )

@@ -17,6 +17,7 @@ from nbsql.sql.elements import (
     Query,
     Record,
     Relation,
+    Select,
     Spelled,
     SqlType,
     scalar,
@@ -108,7 +109,10 @@ class Dialect:
 
     def occurrences(self, documents: Relation, settings: Record, has_terms: Expr) -> Query:
         """(position, term, count) for documents with `position`, `text`, `terms` and `counts`."""
-        return terms.occurrences(documents, settings, has_terms)
+        return terms.occurrences(documents, settings, has_terms, self.word_occurrences)
+
+    def word_occurrences(self, documents: Select) -> Select:
+        return terms.word_occurrences(documents)
 
     def occurrences_in_bulk(self, documents: Relation, settings: Record, has_terms: Expr) -> Query:
         """The same in the form of `occurrence_table`, for a staged source that may be large."""

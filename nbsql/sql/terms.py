@@ -1,5 +1,6 @@
 """The tokeniser: from a text to its terms and their counts, the same on every engine and under every locale."""
 
+from collections.abc import Callable
 from functools import cache
 from importlib.resources import files
 
@@ -55,7 +56,7 @@ def ascii_spaced(text: Expr) -> Expr:
     """The words of an ASCII text, with spaces between."""
     # A plain replace costs far less than a regular expression's match, so the commonest separators go first.
     lower = _replace(Spelled("ascii_lower", TEXT, text), ("\n", " "), (".", " "), (",", " "))
-    return Spelled("replace_all", TEXT, lower, "[^a-z0-9 ]+", " ")
+    return Spelled("replace_all", TEXT, lower, "[^a-z0-9 ][^a-z0-9]*", " ")
 
 
 def unicode_words(text: Expr) -> Expr:
@@ -103,12 +104,14 @@ def word_occurrences(documents: Select) -> Select:
     return counted_words(explode("words", documents.with_only_columns(position, words(text).label("term")), "term"))
 
 
+def is_short_enough(word: Expr) -> Expr:
+    return sa.or_(Spelled("bytes", BIGINT, word) <= LONGEST_WORD, sa.func.length(word) <= LONGEST_WORD)
+
+
 def counted_words(found: Relation) -> Select:
     """For rows of (position, term), one for each of `words`."""
-    counted = _counted(found).where(found.c.term != "")
     # Under an aggregate, so that it is tested once a term and not once an occurrence.
-    short = sa.or_(Spelled("bytes", BIGINT, found.c.term) <= LONGEST_WORD, sa.func.length(found.c.term) <= LONGEST_WORD)
-    return counted.having(either(sa.func.count() > 0, short))
+    return _counted(found).where(found.c.term != "").having(either(sa.func.count() > 0, is_short_enough(found.c.term)))
 
 
 def ngram_occurrences(documents: Select, settings: Record) -> Select:
@@ -145,14 +148,16 @@ def given_occurrences(documents: Select) -> Select:
     return present.group_by(given.c.position, given.c.term)
 
 
-def occurrences(documents: Relation, settings: Record, has_terms: Expr) -> Query:
+def occurrences(
+    documents: Relation, settings: Record, has_terms: Expr, count_words: Callable[[Select], Select]
+) -> Query:
     """(position, term, count). The settings pick one branch, and the engine prunes the others."""
     texts = sa.select(documents.c.position, documents.c.text).where(~has_terms)
     given = sa.select(documents.c.position, documents.c.terms, documents.c.counts).where(has_terms)
     plain = single_words(settings)
     return one_of(
         (has_terms, given_occurrences(given)),
-        (plain, word_occurrences(texts.where(plain))),
+        (plain, count_words(texts.where(plain))),
         (~plain, ngram_occurrences(texts.where(~plain), settings)),
     )
 

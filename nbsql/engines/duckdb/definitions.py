@@ -6,12 +6,37 @@ from functools import cache
 import sqlalchemy as sa
 
 from nbsql.engines.duckdb.dialect import DIALECT
-from nbsql.sql import explaining, opening, scoring, terms, views, weights
-from nbsql.sql.elements import BIGINT, DOUBLE, INTEGER, TEXT, Query, Record, Relation, Select, null, slot
+from nbsql.engines.duckdb.scoring import SEEMS_LARGE
+from nbsql.sql import explaining, opening, scoring, side_by_side, terms, views, weights
+from nbsql.sql.elements import (
+    BIGINT,
+    DOUBLE,
+    INTEGER,
+    TEXT,
+    Query,
+    Record,
+    Relation,
+    Select,
+    SqlType,
+    null,
+    scalar,
+    slot,
+)
 
-# A column of the same name would hide a parameter, so the bodies pass each one on under a name of its own.
-_MODEL, _TEXT = sa.literal_column("the_model", TEXT), sa.literal_column("the_text", TEXT)
-_TOP, _FLOOR = sa.literal_column("top", INTEGER), sa.literal_column("min_probability", DOUBLE)
+_WIDTH = 32
+
+
+def _argument(name: str, kind: SqlType) -> Select:
+    """DuckDB pastes an argument into the body, where a caller's column `model` would be read as ours. So each is read
+    once, where no column is in scope."""
+    return sa.select(sa.cast(sa.literal_column(name), kind).label("nbsql_argument"))
+
+
+_MODEL, _TOP, _FLOOR = (
+    scalar(sa.select(_argument(name, kind).cte(f"given_{name}")))
+    for name, kind in (("the_model", TEXT), ("top", INTEGER), ("min_probability", DOUBLE))
+)
+_TEXT = _argument("the_text", TEXT).subquery("given_text").c.nbsql_argument
 
 
 def _checked(query: Query, model: Record) -> Select:
@@ -25,8 +50,22 @@ def _checked(query: Query, model: Record) -> Select:
 
 
 def _occurrences(settings: Record) -> Relation:
-    document = explaining.one_document(sa.cast(_TEXT, TEXT))
+    document = explaining.one_document(_TEXT)
     return DIALECT.occurrences(document, settings, sa.false()).cte("occurrences")
+
+
+def _scores(model: Record, counted: weights.Counted) -> Select:
+    """Over a column, DuckDB adds the text itself to every key, and copies it into every row that it stores. So the
+    terms only stream: through one join, to one sum, with a row for each term and not for each term and label."""
+    layout = side_by_side.Layout(_WIDTH, one_block=False)
+    found = DIALECT.occurrences(explaining.one_document(_TEXT), model, sa.false())
+    streaming = sa.union_all(sa.select(found.subquery("occurrences")), SEEMS_LARGE)
+    terms = scoring.valued(streaming.subquery("found"), model).subquery("terms")
+    packed = layout.pack(weights.weights(counted).subquery("weights")).subquery("packed")
+    sums = layout.sums(terms, packed).join_from(terms, packed, packed.c.term == terms.c.term)
+    labels = weights.label_weights(counted).cte("label_weights")
+    blocks = sa.select(layout.placed(labels).c.first_label).distinct().subquery("blocks")
+    return layout.scores(layout.completed(None, blocks, sums.subquery("sums"), model), labels)
 
 
 _GIVEN = """(
@@ -54,8 +93,7 @@ def _for_query(model: Record, counted: weights.Counted) -> Select:
 def _macros() -> Iterator[tuple[str, str, str, str]]:
     model = opening.settings_when_read(_MODEL)
     counted = weights.every_model(lambda models: sa.true()).of(_MODEL)
-    document = sa.select(sa.literal(1).label("position")).subquery("documents")
-    scored = scoring.scores(document, _occurrences(model), counted, model).subquery("scored")
+    scored = _scores(model, counted).subquery("scored")
     predictions = _checked(scoring.predictions(scored, model, _TOP, _FLOOR), model)
     bodies = {
         "tokenize": (

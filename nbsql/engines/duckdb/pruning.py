@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import count
 
 from nbsql.engines.duckdb.dialect import DuckDialect
@@ -18,10 +18,10 @@ class MarkingDialect(DuckDialect):
     """Marks each choice that variables settle. With `ascii_only`, it also leaves out the tokeniser's Unicode
     patterns, which DuckDB would compile for every thread of every batch."""
 
-    def __init__(self, ascii_only: bool) -> None:
+    def __init__(self, ascii_only: bool, long_texts: bool) -> None:
         super().__init__()
-        if ascii_only:
-            self.spellings = self.spellings | {"is_ascii": "true", "unicode_words": "NULL"}  # type: ignore[misc]
+        only_ascii = {"is_ascii": "true", "unicode_words": "NULL"} if ascii_only else {}
+        self.spellings = self.spellings | only_ascii | {"in_place": str(not long_texts)}  # type: ignore[misc]
 
     def choice(self, conditions: list[Expr], branches: Callable[[], list[str]]) -> str | None:
         if not all(map(is_settled, conditions)):
@@ -34,7 +34,12 @@ class MarkingDialect(DuckDialect):
         return "".join(mark + sql for mark, sql in zip([*marks, "\1else\1"], branches(), strict=True)) + "\1end\1"
 
 
-ANY_TEXT, ASCII_TEXT = MarkingDialect(ascii_only=False), MarkingDialect(ascii_only=True)
+@cache
+def suited_to(*, ascii_only: bool, long_texts: bool) -> MarkingDialect:
+    return MarkingDialect(ascii_only, long_texts)
+
+
+ANY_TEXT = suited_to(ascii_only=False, long_texts=False)
 
 
 @lru_cache(maxsize=1024)

@@ -13,7 +13,7 @@ from nbsql.engines import statements
 from nbsql.engines.base import Row, quoted
 from nbsql.engines.duckdb import pruning
 from nbsql.engines.duckdb.dialect import DIALECT
-from nbsql.engines.duckdb.pruning import ANY_TEXT, ASCII_TEXT
+from nbsql.engines.duckdb.pruning import ANY_TEXT, suited_to
 from nbsql.engines.runner import Runner, compiled
 from nbsql.sql.elements import Query
 from nbsql.sql.routine import Append, Delete, Insert, Merge, Update
@@ -22,8 +22,9 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from duckdb import DuckDBPyConnection
 
-_SMALLEST_BATCH, _LARGEST_BATCH = 2**18, 2**21
-_BATCHES_A_STATEMENT = 32
+_SMALLEST_BATCH, _LARGEST_BATCH = 2**18, 2**22
+_BATCHES_A_STATEMENT = 16
+_LONG_TEXT = 256
 
 _change = cache(statements.change)
 _numbers = count()
@@ -37,6 +38,7 @@ class Batch(NamedTuple):
     high: int
     not_ascii: float
     """The share of its bytes that are in texts that are not ASCII."""
+    long_texts: bool
 
 
 class DuckRunner(Runner):
@@ -75,7 +77,7 @@ class DuckRunner(Runner):
             self.execute("; ".join(f"DROP TABLE IF EXISTS {table}" for table in self._temporary.values()))
 
     def sql(self, statement: ClauseElement) -> str:
-        return self.filled(compiled(statement, ASCII_TEXT if self.ascii_only else ANY_TEXT))
+        return self.filled(compiled(statement, suited_to(ascii_only=self.ascii_only, long_texts=False)))
 
     def filled(self, sql: str, stages: Mapping[str, str] | None = None) -> str:
         if conditions := pruning.conditions_in(sql):
@@ -119,17 +121,20 @@ class DuckRunner(Runner):
             rows += f" SEMI JOIN {self.stages[stage]} USING (position)"
         ranges = self.execute(
             f"WITH sized AS (SELECT position, size + {row_bytes} AS size, is_ascii FROM {rows}), "
-            "buckets AS (SELECT min(position) AS low, max(position) AS high, sum(size) AS size, "
+            "buckets AS (SELECT min(position) AS low, max(position) AS high, sum(size) AS size, count(*) AS texts, "
             "coalesce(sum(size) FILTER (NOT is_ascii), 0) AS other FROM sized GROUP BY position // 16) "
-            "SELECT min(low), max(high), sum(other) / sum(size) "
+            f"SELECT min(low), max(high), sum(other) / sum(size), sum(size) / sum(texts) > {row_bytes + _LONG_TEXT} "
             f"FROM (SELECT *, sum(size) OVER (ORDER BY low) // greatest({_SMALLEST_BATCH}, "
             f"least({_LARGEST_BATCH}, sum(size) OVER () // 8)) AS part FROM buckets) GROUP BY part ORDER BY part"
         )
-        batches = [Batch(*each) for each in ranges] or [Batch(0, 0, 0)]
+        batches = [Batch(*each) for each in ranges] or [Batch(0, 0, 0, False)]
         return [batches[i : i + _BATCHES_A_STATEMENT] for i in range(0, len(batches), _BATCHES_A_STATEMENT)]
 
     def united(self, query: Query, stages: tuple[str, ...], batches: list[Batch]) -> str:
-        any_text, ascii_text = (compiled(query, dialect) for dialect in (ANY_TEXT, ASCII_TEXT))
+        long_texts = 2 * sum(batch.long_texts for batch in batches) > len(batches)
+        any_text, ascii_text = (
+            compiled(query, suited_to(ascii_only=ascii_only, long_texts=long_texts)) for ascii_only in (False, True)
+        )
 
         def branch(sql: str, low: int, high: int, only: str = "true") -> str:
             within = f"position BETWEEN {low} AND {high}"

@@ -6,13 +6,14 @@ import sqlalchemy as sa
 
 from nbsql.engines.base import Row
 from nbsql.engines.duckdb.dialect import DIALECT
-from nbsql.engines.duckdb.pruning import ANY_TEXT, ASCII_TEXT
+from nbsql.engines.duckdb.pruning import suited_to
 from nbsql.engines.duckdb.runner import DuckRunner
 from nbsql.engines.runner import compiled
 from nbsql.sql import flat_scoring, scoring, side_by_side, tables, weights
 from nbsql.sql.elements import (
     DOUBLE,
     INTEGER,
+    TEXT,
     Query,
     Relation,
     Select,
@@ -20,14 +21,19 @@ from nbsql.sql.elements import (
     column_types,
     named,
     pick,
+    scalar,
     slot,
     slot_relation,
 )
 from nbsql.sql.flat_scoring import MODEL, OPTIONS, SOURCE, Shape
 
 _CONSTANTS = ("intercept", "label_weight")
-_SEEMS_LARGE = "(SELECT 0, CAST(range AS TEXT), 0 FROM range(1000000000) LIMIT (SELECT 0))"
-"""No rows, but a large estimate. DuckDB takes a text for one term, and would build its hash table on the terms."""
+SEEMS_LARGE = (
+    sa.select(*named(position=0, term=sa.cast(sa.column("range"), TEXT), count=0))
+    .select_from(sa.func.range(10**9))
+    .limit(scalar(sa.select(sa.literal(0))))
+)
+"""No occurrences, but a large estimate, or DuckDB would take a text for one term and build its hash table on those."""
 _WIDEST = 128
 _FEW_BYTES = 500_000
 """Up to here, a join to the counts costs less than laying them side by side."""
@@ -103,7 +109,7 @@ def statements(runner: DuckRunner, shape: Shape, columns: str = "") -> list[str]
     [(size, has_unicode)] = runner.execute(f"SELECT coalesce(sum(size + 64), 0), bool_or(NOT is_ascii) FROM {source}")
 
     def statement(query: Select, stages: dict[str, str]) -> str:
-        sql = compiled(query, ANY_TEXT if has_unicode else ASCII_TEXT)
+        sql = compiled(query, suited_to(ascii_only=not has_unicode, long_texts=False))
         if columns:
             rows = f"({sql}) AS scored JOIN {slot('stage', 'source')} AS source USING (position)"
             sql = f"SELECT scored.*, {columns} FROM {rows}"
@@ -118,7 +124,7 @@ def statements(runner: DuckRunner, shape: Shape, columns: str = "") -> list[str]
     runner.stages["packed"] = runner.stage("packed", runner.sql(_packed(layout)))
     queries = []
     for batches in runner.batches("source", row_bytes=64 + (2 if shape == "best" else 16) * len(labels)):
-        found = f"({runner.united(_occurrences(), ('source',), batches)} UNION ALL {_SEEMS_LARGE})"
+        found = f"({runner.united(_occurrences(), ('source',), batches)} UNION ALL ({compiled(SEEMS_LARGE, DIALECT)}))"
         cut = " UNION ALL ".join(f"(FROM {source} WHERE position BETWEEN {b.low} AND {b.high})" for b in batches)
         queries.append(statement(_wide(layout, shape), {"found": found, "source": f"({cut})"}))
     return queries
