@@ -20,6 +20,7 @@ from nbsql.sql.elements import (
     Select,
     Spelled,
     SqlType,
+    one_of,
     scalar,
 )
 from nbsql.sql.routine import Definition, Routine
@@ -108,11 +109,24 @@ class Dialect:
         return f"(SELECT {listed} \nFROM ({rows}) AS packed)"
 
     def occurrences(self, documents: Relation, settings: Record, has_terms: Expr) -> Query:
-        """(position, term, count) for documents with `position`, `text`, `terms` and `counts`."""
-        return terms.occurrences(documents, settings, has_terms, self.word_occurrences)
+        """(position, term, count) for documents with `position`, `text`, `terms` and `counts`.
+
+        The settings pick one branch, and the engine prunes the others.
+        """
+        texts = sa.select(documents.c.position, documents.c.text).where(~has_terms)
+        given = sa.select(documents.c.position, documents.c.terms, documents.c.counts).where(has_terms)
+        plain = terms.single_words(settings)
+        return one_of(
+            (has_terms, terms.given_occurrences(given)),
+            (plain, self.word_occurrences(texts.where(plain))),
+            (~plain, self.ngram_occurrences(texts.where(~plain), settings)),
+        )
 
     def word_occurrences(self, documents: Select) -> Select:
         return terms.word_occurrences(documents)
+
+    def ngram_occurrences(self, documents: Select, settings: Record) -> Select:
+        return terms.ngram_occurrences(documents, settings)
 
     def occurrences_in_bulk(self, documents: Relation, settings: Record, has_terms: Expr) -> Query:
         """The same in the form of `occurrence_table`, for a staged source that may be large."""

@@ -55,17 +55,17 @@ class Layout:
         slot = rows.c.label_id % self.width
         return self.fence(sa.select(rows, *named(slot=slot, first_label=rows.c.label_id - slot))).subquery("placed")
 
-    def pack(self, sparse: Relation) -> Select:
+    def pack(self, sparse: Relation, *by: str) -> Select:
         """From `weights.weights` to (term, first_label, leads, term_weight, w0, …). A term's first row `leads`."""
         placed = self.placed(sparse)
-        first = placed.c.first_label
-        leads = sa.true() if self.one_block else first == sa.func.min(first).over(partition_by=placed.c.term)
+        first, keys = placed.c.first_label, [placed.c[name] for name in (*by, "term")]
+        leads = sa.true() if self.one_block else first == sa.func.min(first).over(partition_by=keys)
         return sa.select(
-            placed.c.term,
+            *keys,
             first,
             *named(leads=leads, term_weight=sa.func.max(placed.c.term_weight)),
             *self.spread("w", placed.c.slot, placed.c.weight),
-        ).group_by(placed.c.term, first)
+        ).group_by(*keys, first)
 
     def sums(self, terms: Relation, packed: Relation, *by: Expr) -> Select:
         """For `scoring.valued` terms. The caller joins the two."""

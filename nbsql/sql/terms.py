@@ -1,6 +1,5 @@
 """The tokeniser: from a text to its terms and their counts, the same on every engine and under every locale."""
 
-from collections.abc import Callable
 from functools import cache
 from importlib.resources import files
 
@@ -14,7 +13,6 @@ from nbsql.sql.elements import (
     TEXT,
     TEXTS,
     Expr,
-    Query,
     Record,
     Relation,
     Select,
@@ -24,7 +22,6 @@ from nbsql.sql.elements import (
     either,
     explode,
     named,
-    one_of,
     sentence,
 )
 
@@ -59,12 +56,16 @@ def ascii_spaced(text: Expr) -> Expr:
     return Spelled("replace_all", TEXT, lower, "[^a-z0-9 ][^a-z0-9]*", " ")
 
 
-def unicode_words(text: Expr) -> Expr:
-    classes = _character_classes()
-    unspaced = classes["unspaced"]
-    text = Spelled("normalize", TEXT, Spelled("replace_all", TEXT, text, classes["dropped"], ""))
+def folded(text: Expr) -> Expr:
+    """The text with its words as they are stored."""
+    text = Spelled("normalize", TEXT, Spelled("replace_all", TEXT, text, _character_classes()["dropped"], ""))
     text = _replace(text, ("İ", "i"), (_RUN_START, " "), (_RUN_END, " "))
-    text = _replace(Spelled("unicode_lower", TEXT, text), ("ς", "σ"))
+    return _replace(Spelled("unicode_lower", TEXT, text), ("ς", "σ"))
+
+
+def unicode_words(text: Expr) -> Expr:
+    classes, text = _character_classes(), folded(text)
+    unspaced = classes["unspaced"]
     # Overlapping pairs in linear time, with no look-ahead: bracket each run, write each of its characters
     # twice with a space between, and drop the lone ones at the ends. ABC → <ABC> → <A AB BC C> → AB BC
     for pattern, replacement in (
@@ -114,8 +115,11 @@ def counted_words(found: Relation) -> Select:
     return _counted(found).where(found.c.term != "").having(either(sa.func.count() > 0, is_short_enough(found.c.term)))
 
 
-def ngram_occurrences(documents: Select, settings: Record) -> Select:
-    """Runs of words joined by spaces, and pieces of ``_word_`` marked by ``#``, after stop words have gone."""
+def ngrams(documents: Select, settings: Record) -> Select:
+    """Runs of words joined by spaces, and pieces of ``_word_`` marked by ``#``, after stop words have gone.
+
+    A row for each word, with the array `term` of those that start there.
+    """
     position, text = documents.selected_columns
     texts = documents.with_only_columns(position, *named(text=text, stop_words=settings.stop_words)).subquery("texts")
     kept = sa.select(texts.c.position, wanted_words(texts.c.text, texts.c.stop_words).label("words")).subquery("kept")
@@ -135,7 +139,11 @@ def ngram_occurrences(documents: Select, settings: Record) -> Select:
     longest = sa.cast(sa.func.substr(settings.char_ngrams, sa.func.length(settings.char_ngrams), 1), INTEGER)
     pieces = Spelled("pieces", TEXTS, sentence("_", runs.c.first, "_"), shortest, longest)
     all_terms = either(settings.char_ngrams == "0", run_terms, run_terms.op("||", return_type=TEXTS)(pieces))
-    found = explode("ngrams", sa.select(runs.c.position, all_terms.label("term")), "term")
+    return sa.select(runs.c.position, all_terms.label("term"))
+
+
+def ngram_occurrences(documents: Select, settings: Record) -> Select:
+    found = explode("ngrams", ngrams(documents, settings), "term")
     return _counted(found).where(found.c.term.is_not(None))
 
 
@@ -146,20 +154,6 @@ def given_occurrences(documents: Select) -> Select:
     count = sa.cast(sa.func.sum(given.c["count"]), INTEGER).label("count")
     present = sa.select(given.c.position, given.c.term, count).where(given.c.term != "", given.c["count"] != 0)
     return present.group_by(given.c.position, given.c.term)
-
-
-def occurrences(
-    documents: Relation, settings: Record, has_terms: Expr, count_words: Callable[[Select], Select]
-) -> Query:
-    """(position, term, count). The settings pick one branch, and the engine prunes the others."""
-    texts = sa.select(documents.c.position, documents.c.text).where(~has_terms)
-    given = sa.select(documents.c.position, documents.c.terms, documents.c.counts).where(has_terms)
-    plain = single_words(settings)
-    return one_of(
-        (has_terms, given_occurrences(given)),
-        (plain, count_words(texts.where(plain))),
-        (~plain, ngram_occurrences(texts.where(~plain), settings)),
-    )
 
 
 _TERMS_AS_TEXT = sentence(

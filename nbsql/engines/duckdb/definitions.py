@@ -5,9 +5,10 @@ from functools import cache
 
 import sqlalchemy as sa
 
+from nbsql.engines.duckdb import one_text
 from nbsql.engines.duckdb.dialect import DIALECT
-from nbsql.engines.duckdb.scoring import SEEMS_LARGE
-from nbsql.sql import explaining, opening, scoring, side_by_side, terms, views, weights
+from nbsql.engines.duckdb.one_text import MODEL
+from nbsql.sql import explaining, opening, scoring, terms, views, weights
 from nbsql.sql.elements import (
     BIGINT,
     DOUBLE,
@@ -15,57 +16,20 @@ from nbsql.sql.elements import (
     TEXT,
     Query,
     Record,
-    Relation,
     Select,
-    SqlType,
     null,
-    scalar,
     slot,
 )
 
-_WIDTH = 32
-
-
-def _argument(name: str, kind: SqlType) -> Select:
-    """DuckDB pastes an argument into the body, where a caller's column `model` would be read as ours. So each is read
-    once, where no column is in scope."""
-    return sa.select(sa.cast(sa.literal_column(name), kind).label("nbsql_argument"))
-
-
-_MODEL, _TOP, _FLOOR = (
-    scalar(sa.select(_argument(name, kind).cte(f"given_{name}")))
-    for name, kind in (("the_model", TEXT), ("top", INTEGER), ("min_probability", DOUBLE))
-)
-_TEXT = _argument("the_text", TEXT).subquery("given_text").c.nbsql_argument
+_TOP, _FLOOR = one_text.argument("top", INTEGER), one_text.argument("min_probability", DOUBLE)
 
 
 def _checked(query: Query, model: Record) -> Select:
     """Raise for a model that cannot score, where a plain join would give no row."""
-    problem = sa.case(
-        (model.documents.is_(None), opening.missing(_MODEL)), (model.documents == 0, opening.empty(_MODEL))
-    )
+    problem = sa.case((model.documents.is_(None), opening.missing(MODEL)), (model.documents == 0, opening.empty(MODEL)))
     rows = query.subquery("result")
     guard = sa.select(*(sa.cast(sa.func.error(problem), c.type) for c in rows.c)).where(problem.is_not(None))
     return sa.select(sa.union_all(sa.select(rows), guard).subquery("checked"))
-
-
-def _occurrences(settings: Record) -> Relation:
-    document = explaining.one_document(_TEXT)
-    return DIALECT.occurrences(document, settings, sa.false()).cte("occurrences")
-
-
-def _scores(model: Record, counted: weights.Counted) -> Select:
-    """Over a column, DuckDB adds the text itself to every key, and copies it into every row that it stores. So the
-    terms only stream: through one join, to one sum, with a row for each term and not for each term and label."""
-    layout = side_by_side.Layout(_WIDTH, one_block=False)
-    found = DIALECT.occurrences(explaining.one_document(_TEXT), model, sa.false())
-    streaming = sa.union_all(sa.select(found.subquery("occurrences")), SEEMS_LARGE)
-    terms = scoring.valued(streaming.subquery("found"), model).subquery("terms")
-    packed = layout.pack(weights.weights(counted).subquery("weights")).subquery("packed")
-    sums = layout.sums(terms, packed).join_from(terms, packed, packed.c.term == terms.c.term)
-    labels = weights.label_weights(counted).cte("label_weights")
-    blocks = sa.select(layout.placed(labels).c.first_label).distinct().subquery("blocks")
-    return layout.scores(layout.completed(None, blocks, sums.subquery("sums"), model), labels)
 
 
 _GIVEN = """(
@@ -91,14 +55,15 @@ def _for_query(model: Record, counted: weights.Counted) -> Select:
 
 
 def _macros() -> Iterator[tuple[str, str, str, str]]:
-    model = opening.settings_when_read(_MODEL)
-    counted = weights.every_model(lambda models: sa.true()).of(_MODEL)
-    scored = _scores(model, counted).subquery("scored")
+    model = opening.settings_when_read(MODEL)
+    every = weights.every_model(lambda models: sa.true())
+    counted = every.of(MODEL)
+    scored = one_text.scores(model, every).subquery("scored")
     predictions = _checked(scoring.predictions(scored, model, _TOP, _FLOOR), model)
     bodies = {
         "tokenize": (
             "the_text",
-            explaining.tokens(_occurrences(explaining.DEFAULT_TOKENS)),
+            explaining.tokens(one_text.occurrences(explaining.DEFAULT_TOKENS).cte("occurrences")),
             "The terms of a text under the default settings, and their counts.",
         ),
         "predict": (
@@ -113,7 +78,7 @@ def _macros() -> Iterator[tuple[str, str, str, str]]:
         ),
         "explain": (
             "the_model, the_text",
-            _checked(explaining.explanation(_occurrences(model), counted, model), model),
+            _checked(explaining.explanation(one_text.occurrences(model).cte("occurrences"), counted, model), model),
             "The share of each term in the log odds of the label against the runner-up.",
         ),
     }

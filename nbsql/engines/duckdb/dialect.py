@@ -6,7 +6,33 @@ import sqlalchemy as sa
 
 from nbsql.sql import terms
 from nbsql.sql.dialect import Dialect
-from nbsql.sql.elements import BOOLEAN, INTEGERS, TEXTS, Select, Spelled, SqlType, explode, named, one_of
+from nbsql.sql.elements import (
+    BOOLEAN,
+    INTEGERS,
+    TEXTS,
+    Expr,
+    Record,
+    Relation,
+    Select,
+    Spelled,
+    SqlType,
+    explode,
+    named,
+    one_of,
+)
+
+_IN_PLACE = Spelled("in_place", BOOLEAN)
+"""Count each text's terms by themselves, which keeps its rows together. Only for long texts is GROUP BY faster."""
+
+
+def _tallied(texts: Select, position: Expr, listed: Expr) -> Relation:
+    each = texts.with_only_columns(position, sa.func.list_histogram(listed).label("tally")).subquery("tallies")
+    keys, values = sa.func.map_keys(each.c.tally, type_=TEXTS), sa.cast(sa.func.map_values(each.c.tally), INTEGERS)
+    return explode("tallied", sa.select(each.c.position, *named(term=keys, count=values)), "term", "count")
+
+
+def _either_way(in_place: Select, grouped: Select) -> Select:
+    return sa.select(one_of((_IN_PLACE, in_place), (~_IN_PLACE, grouped)).subquery("counted"))
 
 
 class DuckDialect(Dialect):
@@ -36,21 +62,16 @@ class DuckDialect(Dialect):
     }
 
     def word_occurrences(self, documents: Select) -> Select:
-        """`in_place` counts each text's words by themselves. That is slower than GROUP BY for a long text, but
-        faster for a short one, and keeps a document's rows together for the steps that follow."""
         position, text = documents.selected_columns
-        tallies = documents.with_only_columns(position, sa.func.list_histogram(terms.words(text)).label("tally"))
-        each = tallies.subquery("tallies")
-        lists = named(
-            term=sa.func.map_keys(each.c.tally, type_=TEXTS), count=sa.cast(sa.func.map_values(each.c.tally), INTEGERS)
-        )
-        found = explode("words", sa.select(each.c.position, *lists), "term", "count")
-        in_place = Spelled("in_place", BOOLEAN)
-        counted = one_of(
-            (in_place, sa.select(found).where(in_place, found.c.term != "", terms.is_short_enough(found.c.term))),
-            (~in_place, terms.word_occurrences(documents.where(~in_place))),
-        )
-        return sa.select(counted.subquery("counted"))
+        found = _tallied(documents.where(_IN_PLACE), position, terms.words(text))
+        wanted = sa.select(found).where(found.c.term != "", terms.is_short_enough(found.c.term))
+        return _either_way(wanted, terms.word_occurrences(documents.where(~_IN_PLACE)))
+
+    def ngram_occurrences(self, documents: Select, settings: Record) -> Select:
+        runs = terms.ngrams(documents.where(_IN_PLACE), settings).subquery("ngrams")
+        by_text = sa.select(runs).group_by(runs.c.position)
+        found = _tallied(by_text, runs.c.position, sa.func.flatten(sa.func.list(runs.c.term)))
+        return _either_way(sa.select(found), terms.ngram_occurrences(documents.where(~_IN_PLACE), settings))
 
     def type_name(self, kind: SqlType) -> str:
         return "DOUBLE" if isinstance(kind, sa.Float) else super().type_name(kind)
