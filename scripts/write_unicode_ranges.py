@@ -35,12 +35,12 @@ def main() -> None:
     scripts = matching(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]")
     shared_by_kana = set("〆〱〲〳〴〵〼\u3099\u309aーｰﾞﾟ")
     unspaced = (scripts | shared_by_kana) & in_categories("LNM")
-    letters = (in_categories("LN") | unspaced) - emoji
+    letters = in_categories("LN") - unspaced - emoji
     # Capitals added after Unicode 14 for small letters that it had: only some engines would fold them.
     late_capitals = set("\ua7cb\ua7d2\ua7d4\ua7dc")
     classes = {
         "letter": letters,
-        "letter_or_mark": (letters | in_categories("M")) - selectors,
+        "letter_or_mark": (letters | in_categories("M")) - unspaced - selectors,
         "unspaced": unspaced,
         "emoji": emoji,
         "dropped": selectors | late_capitals,

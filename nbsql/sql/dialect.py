@@ -40,9 +40,11 @@ class Dialect:
         "by_settings": "{0}",
         "cardinality": "cardinality({0})",
         "replace_all": "regexp_replace({0}, {1}, {2}, 'g')",
-        "replace_keeping": r"regexp_replace({0}, {1}, replace({2}, '&', '\1'), 'g')",
     }
-    """A template for each `Spelled` operation. `{all}` is every argument, with commas between."""
+    """A template for each `Spelled` operation. `{all}` is every argument, with commas between.
+
+    `words_with_pairs` gives the matches of {1} in {0}, each that also matches {2} as its overlapping pairs.
+    """
 
     occurrence_table: ClassVar[Table] = OCCURRENCES
     own_tables: ClassVar[tuple[Table, ...]] = ()

@@ -29,7 +29,6 @@ TOKENIZER_VERSION = 1
 LONGEST_WORD = 100
 
 _FLAG = "[\U0001f1e6-\U0001f1ff]{2}"
-_RUN_START, _RUN_END = "\x02", "\x03"
 
 
 @cache
@@ -56,26 +55,12 @@ def ascii_spaced(text: Expr) -> Expr:
     return Spelled("replace_all", TEXT, lower, "[^a-z0-9 ][^a-z0-9]*", " ")
 
 
-def folded(text: Expr) -> Expr:
-    """The text with its words as they are stored."""
-    text = Spelled("normalize", TEXT, Spelled("replace_all", TEXT, text, _character_classes()["dropped"], ""))
-    text = _replace(text, ("İ", "i"), (_RUN_START, " "), (_RUN_END, " "))
-    return _replace(Spelled("unicode_lower", TEXT, text), ("ς", "σ"))
-
-
 def unicode_words(text: Expr) -> Expr:
-    classes, text = _character_classes(), folded(text)
-    unspaced = classes["unspaced"]
-    # Overlapping pairs in linear time, with no look-ahead: bracket each run, write each of its characters
-    # twice with a space between, and drop the lone ones at the ends. ABC → <ABC> → <A AB BC C> → AB BC
-    for pattern, replacement in (
-        (f"({unspaced}+)", f" {_RUN_START}&{_RUN_END} "),
-        (f"({unspaced})", "& &"),
-        (f"{_RUN_START}(.) .{_RUN_END}|{_RUN_START}. |.{_RUN_END}", "&"),
-    ):
-        text = Spelled("replace_keeping", TEXT, text, pattern, replacement)
-    word = f"{classes['letter']}{classes['letter_or_mark']}*|{_FLAG}|{classes['emoji']}"
-    return Spelled("extract_all", TEXTS, text, word)
+    classes = _character_classes()
+    text = Spelled("normalize", TEXT, Spelled("replace_all", TEXT, text, classes["dropped"], ""))
+    text = _replace(Spelled("unicode_lower", TEXT, _replace(text, ("İ", "i"))), ("ς", "σ"))
+    word = f"{classes['letter']}{classes['letter_or_mark']}*|{classes['unspaced']}+|{_FLAG}|{classes['emoji']}"
+    return Spelled("words_with_pairs", TEXTS, text, word, classes["unspaced"])
 
 
 def words(text: Expr) -> Expr:

@@ -44,7 +44,6 @@ class DuckDialect(Dialect):
         "digest": "CAST('0x' || substr(md5({0}), 1, 15) AS BIGINT)",
         "distinct_sorted": "list_sort(list_distinct({0}))",
         "epoch_milliseconds": "epoch_ms(now())",
-        "extract_all": "regexp_extract_all({0}, {1})",
         "in_place": "true",
         "is_ascii": "(strlen({0}) = length({0}))",
         "json_keys": "json_keys({0})",
@@ -59,6 +58,11 @@ class DuckDialect(Dialect):
         "shift_right": "({0} >> {1})",
         "unicode_lower": "lower({0})",
         "wanted_words": "list_filter({0}, lambda w: length(w) BETWEEN 1 AND {1} AND NOT list_contains({2}, w))",
+        "words_with_pairs": (
+            "flatten(list_transform(regexp_extract_all({0}, {1}), lambda w: "
+            "if(length(w) > 2 AND regexp_matches(w, {2}), "
+            "list_transform([string_split(w, '')], lambda c: list_transform(c[2:], lambda x, i: c[i] || x))[1], [w])))"
+        ),
     }
 
     def word_occurrences(self, documents: Select) -> Select:

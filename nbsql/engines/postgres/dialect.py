@@ -39,7 +39,6 @@ class PostgresDialect(Dialect):
         "digest": "CAST(CAST('x' || left(md5({0}), 15) AS BIT(60)) AS BIGINT)",
         "distinct_sorted": 'ARRAY(SELECT DISTINCT w COLLATE "C" FROM unnest({0}) AS w ORDER BY 1)',
         "epoch_milliseconds": "CAST(extract(epoch FROM clock_timestamp()) * 1000 AS BIGINT)",
-        "extract_all": "ARRAY(SELECT (regexp_matches({0} COLLATE \"C\", {1}, 'g'))[1])",
         "in_byte_order": '({0}) COLLATE "C"',
         "is_ascii": "(octet_length({0}) = length({0}))",
         "json_keys": "(SELECT array_agg(key) FROM json_each_text(CAST({0} AS JSON)))",
@@ -56,6 +55,14 @@ class PostgresDialect(Dialect):
         "unicode_lower": SCHEMA + "._lower({0})",
         "unicode_words": SCHEMA + "._unicode_words({0})",
         "wanted_words": "ARRAY(SELECT w FROM unnest({0}) AS w WHERE length(w) BETWEEN 1 AND {1} AND w <> ALL ({2}))",
+        "words_with_pairs": (
+            "(SELECT CASE WHEN folded ~ {2} THEN "
+            "ARRAY(SELECT concat(unnest(c[:greatest(cardinality(c) - 1, 1)]), unnest(c[2:])) FROM ("
+            "SELECT CASE WHEN m[1] ~ {2} THEN string_to_array(m[1], NULL) ELSE m END AS c "
+            "FROM regexp_matches(folded, {1}, 'g') AS m OFFSET 0) AS runs) "
+            "ELSE ARRAY(SELECT (regexp_matches(folded, {1}, 'g'))[1]) END "
+            'FROM (SELECT {0} COLLATE "C" AS folded OFFSET 0) AS given)'
+        ),
     }
     own_tables: ClassVar[tuple[Table, ...]] = (packed.PACKED,)
     occurrence_table = LISTED_OCCURRENCES

@@ -22,7 +22,6 @@ class TrinoDialect(Dialect):
         "digest": "from_base(substr(to_hex(md5(to_utf8({0}))), 1, 15), 16)",
         "element": "element_at({0}, {1})",
         "epoch_milliseconds": "CAST(to_unixtime(current_timestamp) * 1000 AS BIGINT)",
-        "extract_all": "regexp_extract_all({0}, {1})",
         "from_index": "slice({0}, {1}, cardinality({0}))",
         "is_ascii": "(length(to_utf8({0})) = length({0}))",
         "matches": "regexp_like({0}, {1})",
@@ -35,11 +34,14 @@ class TrinoDialect(Dialect):
             "transform(sequence(1, length(p[1]) - n + 1), i -> '#' || substr(p[1], i, n))))))"
         ),
         "replace_all": "regexp_replace({0}, {1}, {2})",
-        "replace_keeping": "regexp_replace({0}, {1}, replace({2}, '&', '$1'))",
         "shift_right": "bitwise_right_shift({0}, {1})",
         "split": "split({0}, {1})",
         "unicode_lower": f"translate(lower({{0}}), '{_NEW_CAPITALS}', '{_NEW_CAPITALS.lower()}')",
         "wanted_words": "filter({0}, w -> length(w) BETWEEN 1 AND {1} AND NOT contains({2}, w))",
+        "words_with_pairs": (
+            "flatten(transform(regexp_extract_all({0}, {1}), w -> if(length(w) > 2 AND regexp_like(w, {2}), "
+            "regexp_extract_all(w, '(?=(..))', 1), ARRAY[w])))"
+        ),
     }
 
     def type_name(self, kind: SqlType) -> str:
