@@ -1,5 +1,5 @@
 """``python -m nbsql`` is the command line."""
 
-from nbsql.cli import main
+from nbsql.cli import program
 
-raise SystemExit(main())
+raise SystemExit(program())

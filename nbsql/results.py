@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, overload
 
 from nbsql.display import notebook, wording
+from nbsql.value_types import python_values
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -47,7 +48,7 @@ class Records(Sequence[Record]):
         ]
 
     def column(self, name: str) -> list[Any]:
-        return [row[name] for row in self._given] if isinstance(self._given, list) else self._given[name].to_pylist()
+        return [row[name] for row in self._given] if isinstance(self._given, list) else python_values(self._given[name])
 
     def __len__(self) -> int:
         return len(self._given)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from datetime import date
 from decimal import Decimal
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 from uuid import UUID
 
 ValueType = Literal["text", "smallint", "integer", "bigint", "boolean", "double precision", "numeric", "date", "uuid"]
@@ -49,3 +49,22 @@ def parsed(text: str | None, value_type: ValueType) -> object:
         return SPELLINGS[value_type].parse(text) if fits else text
     except (ValueError, ArithmeticError):
         return text
+
+
+def python_values(column: Any) -> list[Any]:
+    """Of an Arrow array. Python has no type for nanoseconds, so a time that has some comes as text."""
+
+    def exact(value: Any) -> Any:
+        try:
+            return value.as_py()
+        except ValueError:
+            return value.cast("string").as_py().replace(" ", "T")
+
+    is_fine = getattr(column.type, "unit", None) == "ns"
+    return [exact(value) for value in column] if is_fine else column.to_pylist()
+
+
+def python_rows(table: Any) -> list[dict[str, Any]]:
+    return [
+        dict(zip(table.column_names, row, strict=True)) for row in zip(*map(python_values, table.columns), strict=True)
+    ]

@@ -1,5 +1,6 @@
 """The `nbsql` command itself, and how every run ends."""
 
+import gc
 import io
 import os
 import select
@@ -84,6 +85,24 @@ def nbsql() -> None:
         nbsql classify tickets "my card was declined"
         nbsql train --help
     """
+
+
+class _NoPandas:
+    """Arrow imports pandas wherever it is installed, which takes longer than most commands, and none uses it."""
+
+    def find_spec(self, name: str, *_: object, **__: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)
+
+
+def program() -> int:
+    """`main`, in a process of its own."""
+    sys.meta_path.insert(0, _NoPandas())
+    # Nearly all that a command allocates is modules and compiled SQL, which stay until it exits.
+    gc.set_threshold(100_000)
+    status = main()
+    gc.freeze()
+    return status
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

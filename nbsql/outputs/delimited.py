@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nbsql.outputs.cells import cell_text
+from nbsql.value_types import python_values
 
 _FORMULA = r"^([\t\r]|\s*[-=+@＝＋－＠])"
 _NUMBER = r"^[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]+)?$"
@@ -54,7 +55,7 @@ class DelimitedWriter:
         if column.type in (pa.string(), pa.large_string(), pa.string_view()):
             texts = column.cast(pa.large_string())
         else:
-            values = column.to_pylist()
+            values = python_values(column)
             texts = pa.array([None if value is None else cell_text(value) for value in values], pa.large_string())
         if self._for_spreadsheets:
             is_formula = pc.and_not(pc.match_substring_regex(texts, _FORMULA), pc.match_substring_regex(texts, _NUMBER))

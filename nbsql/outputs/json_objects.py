@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from nbsql.errors import OutputError
 from nbsql.outputs.json_values import as_json
+from nbsql.value_types import python_rows
 
 
 class JsonWriter:
@@ -16,7 +17,7 @@ class JsonWriter:
 
     def write(self, batch: pa.RecordBatch) -> None:
         require_distinct_names(batch, "JSON")
-        objects = [as_json(row) for row in batch.to_pylist()]
+        objects = [as_json(row) for row in python_rows(batch)]
         if not objects:
             return
         if self._as_array:

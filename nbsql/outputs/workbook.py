@@ -13,6 +13,7 @@ from xlsxwriter.exceptions import XlsxWriterException
 
 from nbsql.errors import OutputError
 from nbsql.outputs.cells import cell_text
+from nbsql.value_types import python_values
 
 MOST_ROWS = 1_048_576
 _MOST_COLUMNS = 16_384
@@ -39,7 +40,7 @@ class WorkbookWriter:
             self._sheet.freeze_panes(1, 0)
             self._sheet.set_column(0, len(names) - 1, 20)
             self._write_row(names, names)
-        for values in zip(*(column.to_pylist() for column in batch.columns), strict=True):
+        for values in zip(*map(python_values, batch.columns), strict=True):
             self._write_row(values, names)
 
     def finish(self) -> None:

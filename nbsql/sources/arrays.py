@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from nbsql.sources.chunks import Values
 from nbsql.sources.values import plain, spell
-from nbsql.value_types import ValueType
+from nbsql.value_types import ValueType, python_values
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _HOLDS_UNSTORABLE = "holds a NUL character or half of a surrogate pair, which a database cannot store"
@@ -118,7 +118,7 @@ def _kept_text(value: Any) -> str | None:
 
 
 def _as_list(values: Values) -> list[Any]:
-    return values.to_pylist() if isinstance(values, pa.Array) else list(values)
+    return python_values(values) if isinstance(values, pa.Array) else list(values)
 
 
 def _holds_nul(strings: pa.Array) -> bool:
@@ -135,7 +135,7 @@ def _strings(values: Values, role: str) -> tuple[pa.Array, set[ValueType]]:
             return values.cast(pa.large_string()), {"text"}
         if pa.types.is_signed_integer(values.type):
             return values.cast(pa.large_string()), {"bigint"}
-        values = values.to_pylist()
+        values = python_values(values)
     types: set[ValueType] = {"text"}
     if set(map(type, values)) - {str, type(None)}:
         values, types = _spell_each(values, role)
