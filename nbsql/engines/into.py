@@ -4,9 +4,12 @@ import json
 import re
 from dataclasses import dataclass
 
+import sqlalchemy as sa
+
 from nbsql.engines.base import InDatabase, Row, Scoring, Session, Source, kept_names, quoted, split_name
 from nbsql.engines.installing import VERSION_TABLE
 from nbsql.errors import OutputError, SettingError, SourceError
+from nbsql.sql.scoring import if_sure
 from nbsql.value_types import sql_type
 
 MARKS = {"id", "text_digest", "model_version"}
@@ -66,13 +69,29 @@ def find_target(session: Session, schema: str, source: Source, into: Into) -> tu
         raise OutputError(f'"{into.table}" is a name that nbsql keeps for itself: choose another')
     if found and _is_source(session, source, found):
         raise OutputError(f'"{into.table}" is the source, which its predictions would overwrite: choose another table')
+    for model in session.view("models") if found else ():
+        if model["follows"] and session.find_table(model["follows"]) == found:
+            raise OutputError(f'the model "{model["model"]}" follows "{into.table}": choose another table')
     if found and not (into.replace or into.incremental):
         raise OutputError(f'the table "{into.table}" exists: ask to replace its contents, or to score incrementally')
     return found or ".".join(map(quoted, parts)), found is not None
 
 
-def due_rows(session: Session, scorable: str, target: str | None, version: int | None) -> tuple[str, int]:
-    """The rows that the target lacks, or has for another text or version, and how many rows there are in all."""
+def _up_to_date(session: Session, target: str, model: Row, scoring: Scoring, into: Into) -> str:
+    """The ids and digests whose stored rows are what these options would give."""
+    sure = if_sure(sa.true(), sa.column("probability"), sa.literal(scoring.min_probability or 0))
+    tests = [f"bool_and((label IS NULL) = ({sure.compile(compile_kwargs={'literal_binds': True})} IS NULL))"]
+    if scoring.top is not None:
+        tests.append(f"count(*) = {min(scoring.top, session.view('models', model['model'])[0]['labels'])}")
+    if into.rescore:
+        tests.append(f"bool_and(model_version = {model['version']})")
+    return f"SELECT id, text_digest FROM {target} GROUP BY id, text_digest HAVING {' AND '.join(tests)}"
+
+
+def due_rows(
+    session: Session, scorable: str, target: str | None, model: Row, scoring: Scoring, into: Into
+) -> tuple[str, int]:
+    """The rows for which the target is not up to date, and how many rows there are in all."""
     [ids] = session.fetch(
         f"SELECT count(*) AS all_rows, count(id) AS identified, count(DISTINCT id) AS ids FROM {scorable} AS source"
     )
@@ -85,10 +104,11 @@ def due_rows(session: Session, scorable: str, target: str | None, version: int |
         return scorable, ids["all_rows"]
     if not columns_of(session, target).keys() >= MARKS:
         raise OutputError(f"{target} was not written by predict, so it cannot be added to")
-    current = "stored.id = source.given_id AND stored.text_digest = source.digest"
-    current += "" if version is None else f" AND stored.model_version = {version}"
-    due = f"(SELECT * FROM {scorable} AS source WHERE NOT EXISTS (SELECT 1 FROM {target} AS stored WHERE {current}))"
-    return due, ids["all_rows"]
+    current = (
+        f"SELECT 1 FROM ({_up_to_date(session, target, model, scoring, into)}) AS stored "
+        "WHERE stored.id = source.given_id AND stored.text_digest = source.digest"
+    )
+    return f"(SELECT * FROM {scorable} AS source WHERE NOT EXISTS ({current}))", ids["all_rows"]
 
 
 def make_fit(session: Session, target: str, wanted: dict[str, str], incremental: bool) -> bool:
@@ -117,9 +137,7 @@ def predict_into(
     target, exists = find_target(session, schema, source, into)
     scorable, all_rows = session.scorable(source), None
     if into.incremental:
-        scorable, all_rows = due_rows(
-            session, scorable, target if exists else None, model["version"] if into.rescore else None
-        )
+        scorable, all_rows = due_rows(session, scorable, target if exists else None, model, scoring, into)
     scored = session.score(model["model"], scorable, scoring, subset=into.incremental and exists)
     columns = {name: name for name in ("id", *scoring.columns, "model_version", "text_digest")}
     if model["label_type"] != "text":

@@ -123,3 +123,19 @@ def test_a_reader_keeps_its_grant_and_sees_the_old_rows_or_the_new(place, model)
             while not job.done():
                 assert count() in (500, 900)
             assert job.result().scored == count() == 900
+
+
+def test_incremental_follows_a_change_of_threshold_or_of_top(place, model):
+    def scored(into, **options):
+        return model.predict(table="inbox", into=into, incremental=True, **options).scored
+
+    assert [scored("scored", min_probability=floor) for floor in (0.99, 0.99, 0.6)] == [3, 0, 2]
+    assert labels(place) == [(1, 1), (2, 2), (3, None)]
+    assert [scored("ranked", top=top) for top in (1, 2, 5, 1)] == [3, 3, 0, 3]
+
+
+@postgres_only
+def test_a_followed_table_is_never_replaced(place, model):
+    place.db.model("senders").follow("inbox", id="id", label="sender")
+    with pytest.raises(nbsql.OutputError, match='"senders" follows'):
+        model.predict(["aa"], into="inbox", replace=True)

@@ -20,8 +20,7 @@ def predict_into(
         raise OutputError(f'"{into.table}" is the source, which its predictions would overwrite: choose another table')
     scorable, all_rows = session.scorable(source), None
     if into.incremental:
-        version = model["version"] if into.rescore else None
-        scorable, all_rows = due_rows(session, scorable, target if exists else None, version)
+        scorable, all_rows = due_rows(session, scorable, target if exists else None, model, scoring, into)
         if exists:
             # Apart from the scoring, whose broadcasts would not suit a join of documents to documents.
             scorable, _ = runner.keep(f"SELECT * FROM {scorable}")
