@@ -117,6 +117,10 @@ def schema_name(schema: str | None) -> str:
 def _url(database: str | os.PathLike[str] | sa.URL | None) -> sa.URL:
     if isinstance(database, sa.URL):
         return database
+    if not isinstance(database, str | os.PathLike | None):
+        raise DatabaseError(
+            f"give a path, a URL, or a SQLAlchemy Engine or Connection, not a {type(database).__name__}"
+        )
     text = os.fspath(database or os.environ.get("NBSQL_DB") or DEFAULT_DATABASE)
     if not re.search(r"://|^postgres(ql)?:|(^|\s)(host|dbname|password)=", text):
         return sa.URL.create("duckdb", database=text)

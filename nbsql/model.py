@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import sqlalchemy as sa
 
-from nbsql import predicting, source_options
-from nbsql.engines.base import Access, Engine, Row, Scoring, Session, Source, id_mode
+from nbsql import advice, predicting, source_options
+from nbsql.engines.base import Access, Engine, Row, Scoring, Session, id_mode
 from nbsql.engines.into import Into, predict_into
 from nbsql.errors import SettingError, SourceError
 from nbsql.results import Evaluation, Explanation, Record, Records, ScoringReport, WriteReport
 from nbsql.settings import Settings, as_arguments
 from nbsql.source_options import SourceOptions
-from nbsql.sources import Rows
+from nbsql.sources import frames
 from nbsql.sources.columns import Column
 from nbsql.sql import calibration, configuring, evaluation, explaining, held_out, lifecycle, opening, tuning
 from nbsql.sql.routine import Definition
@@ -119,11 +119,16 @@ class Model:
             return _typed(self._stored(session), ("label", "documents", "prior"), session.view("priors", self.name))
 
     def classify(self, text: str | Iterable[str | None] | None, *, min_probability: float | None = None) -> Any:
-        """The label of a text, or a list of labels for several."""
+        """The label of a text, or a list of labels for several, or for a frame that has a column `text`."""
         if text is None or isinstance(text, str):
             return self._predict_text(text, Scoring(None, min_probability))[0].label
-        predictions = self.predict(list(text), min_probability=min_probability)
-        return predictions.column("label")
+        labels: list[Any] = []
+        self.predict(
+            text if frames.is_frame(text) else predicting.texts(text),
+            min_probability=min_probability,
+            output=lambda table: labels.extend(table["label"].to_pylist()),
+        )
+        return labels
 
     def predict(
         self,
@@ -166,14 +171,14 @@ class Model:
                     store = session.own_into() or predict_into
                     counts = store(session, self._engine.schema, stored, opened, scoring, destination)
                     return ScoringReport(
-                        self._engine.name, self.name, destination.table, **counts, notes=_notes(opened)
+                        self._engine.name, self.name, destination.table, **counts, notes=advice.on_source(opened)
                     )
                 tables = predicting.tables(session, stored, opened, scoring)
                 if write is None:
                     return predicting.collected(tables, source)
                 scored = predicting.written(tables, write)
         return ScoringReport(
-            self._engine.name, self.name, "" if callable(output) else str(output), scored, 0, _notes(opened)
+            self._engine.name, self.name, "" if callable(output) else str(output), scored, 0, advice.on_source(opened)
         )
 
     def stream(
@@ -246,10 +251,7 @@ class Model:
                 evaluation._metrics, **{name: [row[name] for row in tally] or None for name in evaluation.TALLY}
             )
             known = {row["label"] for row in session.view("priors", self.name)}
-        notes = _notes(opened)
-        if unknown := sorted({row["actual"] for row in tally} - known):
-            listed = ", ".join(map(repr, unknown[:10])) + (", …" if len(unknown) > 10 else "")
-            notes = [*notes, f"The model lacks these labels, so their documents count as errors: {listed}."]
+        notes = [*advice.on_source(opened), *advice.on_unknown_labels({row["actual"] for row in tally} - known)]
         parts: dict[str, Any] = {
             part: _typed(stored, columns.split(), (row for row in rows if row["part"] == part))
             for part, columns in evaluation.PARTS.items()
@@ -329,8 +331,11 @@ class Model:
         with self._engine.session("create") as session:
             opened = open_source(session)
             report, board = session.write(opened, tune, model=self.name, verb=verb, **arguments)
+            notes = advice.on_source(opened)
+            if verb == "train" and id_mode(opened) == "none":
+                notes = [*notes, *advice.on_repeats(session, self.name, report)]
         leaderboard = Records(board[0], board) if board else None
-        return WriteReport(self._engine.name, self.name, **report, notes=_notes(opened), leaderboard=leaderboard)
+        return WriteReport(self._engine.name, self.name, **report, notes=notes, leaderboard=leaderboard)
 
     def _stored(self, session: Session, for_scoring: bool = True) -> Row:
         return session.run(opening._open, model=self.name, for_scoring=for_scoring)[0]
@@ -364,10 +369,6 @@ def _typed(model: Row, columns: Sequence[str], rows: Iterable[Row]) -> Records:
         name: model["id_type" if name == "id" else "label_type"] for name in columns if name in ("id", *_LABEL_COLUMNS)
     }
     return Records(columns, (row | {name: parsed(row[name], kind) for name, kind in types.items()} for row in rows))
-
-
-def _notes(source: Source | None) -> list[str]:
-    return source.notes if isinstance(source, Rows) else []
 
 
 def _only_source_options(options: dict[str, Any]) -> dict[str, Any]:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from nbsql.engines.base import Row, Scoring, Session, Source, kept_names
-from nbsql.errors import SettingError
+from nbsql.errors import SettingError, SourceError
 from nbsql.outputs import open_output
 from nbsql.results import Records
 from nbsql.sources import Rows, frames, typed
@@ -24,8 +24,16 @@ def is_one_text(source: Any) -> bool:
     return isinstance(source, str) and not (source.lower().endswith(_DATA_FILES) and os.path.isfile(source))
 
 
+def texts(several: Any) -> list[Any]:
+    if isinstance(several, Mapping | bytes) or not isinstance(several, Iterable):
+        raise SourceError(f"give a text, several texts or a frame, not a {type(several).__name__}")
+    return list(several)
+
+
 def storable(text: str | None) -> str | None:
     """NUL and lone surrogates separate terms, and no database can hold them."""
+    if not isinstance(text, str | None):
+        raise SourceError(f"give one text, as a str, not a {type(text).__name__}")
     if text is None or (text.isascii() and "\0" not in text):
         return text
     return text.replace("\0", " ").encode("utf-8", "replace").decode()

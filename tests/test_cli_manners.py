@@ -30,6 +30,7 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cli")
     with nbsql.connect(folder / "models.duckdb") as db:
         db.model("m").train(["aa", "bb"], [ACTIVE, "[/]"])
+    (folder / "inbox.csv").write_text("text\naa\n")
     return folder
 
 
@@ -65,6 +66,8 @@ def test_every_setting_is_an_option(verb):
         ("trian", 2, "trian"),
         ("train", 2, "MODEL"),
         ("train m", 2, "one source"),
+        ("train models.duckdb", 2, "the model's name first"),
+        ("classify m inbox.csv", 2, "use nbsql predict"),
         ("train m a.csv --table t", 2, "one source"),
         ("train m a.csv --id id --no-ids", 2, "--no-ids"),
         ("train m missing.csv", 1, "missing.csv"),
@@ -195,11 +198,19 @@ def _take_ctrl_c():
         ("--help", "sqlalchemy duckdb pyarrow rich"),
         ("train --help", "sqlalchemy duckdb pyarrow rich"),
         ("classify m aa", "pyarrow rich pandas numpy alembic psycopg"),
+        ("predict m inbox.csv", "rich pandas.core alembic psycopg"),
     ],
 )
 def test_quick_commands_load_no_heavy_library(line, unwanted):
     command = [sys.executable, "-X", "importtime", *COMMAND[1:], *line.split()]
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    loaded = set(re.findall(r"\| +(\w+)", imports))
+    loaded = {name for names in re.findall(r"\| +((\w+)[\w.]*)", imports) for name in names}
     assert "click" in loaded
     assert not loaded & set(unwanted.split())
+
+
+@pytest.mark.parametrize("format", ["csv", "json", "table"])
+def test_a_kept_time_keeps_its_nanoseconds(format):
+    query = "SELECT 'aa' AS text, TIMESTAMP_NS '2020-01-01 00:00:00.123456789' AS sent"
+    command = [*COMMAND, "predict", "m", "--query", query, "--keep", "sent", "--format", format]
+    assert "2020-01-01T00:00:00.123456789" in subprocess.run(command, capture_output=True, text=True, check=True).stdout

@@ -8,7 +8,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from nbsql import SettingError
+from nbsql import NbsqlError, SettingError, SourceError, connect
 from nbsql.sources.chunks import BATCH_ROWS
 
 COLUMNS = ["id", "label", "probability", "known_terms"]
@@ -169,3 +169,26 @@ def test_frames_sent_to_a_function_are_counted_by_document(model, options, rows)
     tables = []
     report = model.predict(pa.table({"text": ["aa", "bb"], "rank": [7, 8]}), output=tables.append, **options)
     assert (report.scored, sum(map(len, tables))) == (2, rows)
+
+
+def test_classify_reads_a_frames_rows_and_never_its_column_names(model, frame):
+    model.train(["aa", "bb"], ["x", "y"])
+    assert model.classify(frame({"aa": [1, 2, 3], "text": ["bb", "aa", "zz"]}), min_probability=0.6) == ["y", "x", None]
+    with pytest.raises(SourceError, match="no column 'text'"):
+        model.classify(frame({"aa": ["bb"], "bb": ["aa"]}))
+
+
+@pytest.mark.engines("duckdb")
+@pytest.mark.parametrize(
+    ("slip", "message"),
+    [
+        (lambda model: model.classify({"aa": "bb"}), "not a dict"),
+        (lambda model: model.explain(["aa"]), "one text"),
+        (lambda model: model.train(pd.Series(["aa", "bb"]), label=pd.Series(["x", "y"])), "labels="),
+        (lambda model: connect(object()), "a path, a URL"),
+    ],
+)
+def test_a_value_of_the_wrong_kind_is_one_of_our_errors(model, slip, message):
+    model.train(["aa", "bb"], ["x", "y"])
+    with pytest.raises(NbsqlError, match=message):
+        slip(model)

@@ -37,7 +37,7 @@ LAYERS = [
     {"sql"},
     {"sources", "outputs"},
     {"engines"},
-    {"predicting", "source_options", "transfer", "results", "display"},
+    {"predicting", "source_options", "advice", "transfer", "results", "display"},
     {"database", "model", "report"},
 ]
 

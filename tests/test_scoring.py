@@ -127,6 +127,22 @@ def test_a_stream_is_scored_as_it_comes(model):
     assert [(row.id, row.label) for row in predictions] == [(2, "y"), (3, "x"), (4, "x")]
 
 
+@pytest.mark.engines("duckdb")
+@pytest.mark.parametrize(
+    "chosen", [{}, {"ngrams": 3, "stop_words": "aa"}, {"ngrams": 0, "char_ngrams": "2-3"}], ids=str
+)
+def test_the_macros_score_a_constant_and_a_column_as_python_does(place, model, chosen):
+    texts = ["Bb_aa, CC!", "cc bb " * 400, "İz 今天下雨 bb", "#", None]
+    model.train([*texts, *["bb dd"] * 35], range(40), **chosen)
+    place.db.model("other").train(texts, list("vwxyz"))
+    place.table("t", "id INTEGER, model TEXT, text TEXT", [(id, "m", text) for id, text in enumerate(texts)])
+    expected = [pytest.approx((str(r.label), r.probability, r.known_terms)) for r in model.predict(texts)]
+    columns = "label, probability, known_terms"
+    assert [place.sql(f"SELECT {columns} FROM nbsql.predict('m', {literal(text)})")[0] for text in texts] == expected
+    for name in ("'m'", "model"):
+        assert place.sql(f"SELECT {columns} FROM t, nbsql.predict({name}, text) ORDER BY id") == expected
+
+
 @pytest.mark.parametrize("column", ["body", "text", "label", "term", "position", "count"])
 def test_the_sql_functions_read_the_callers_columns_whatever_their_names(place, column):
     place.db.model("one").train(["aa", "bb"], ["x", "y"])
@@ -154,6 +170,8 @@ def test_the_sql_functions_read_the_callers_columns_whatever_their_names(place, 
         ({"priors": {"x": 1.0, "y": 0}}, "above 0"),
         ({"priors": {"x": 1.0}}, "lacks: y"),
         ({"priors": {"x": 0.5, "y": 0.25, "z": 0.25}}, "unknown labels: z"),
+        ({"stop_words": "Spanish"}, "no list Spanish"),
+        ({"stop_words": "lists/stop.txt"}, "the words themselves"),
         ({"min_df": 0}, "min_df"),
         ({"ngrams": 0}, "ngrams=0"),
         ({"alhpa": 2}, "no setting 'alhpa'"),

@@ -36,9 +36,11 @@ def test_the_same_terms_on_every_engine(db):
 ALPHABET = "aZ9 .\n_'-éİıΣς\u0301\u0308雨天あーกั่हि😀🏽\ufe0f\u200d\0²한"
 
 
+@pytest.mark.parametrize("spaces", [0, 500], ids=["short", "long"])
 @settings(max_examples=10)
 @given(texts=st.lists(st.text(ALPHABET, max_size=15) | st.text(max_size=8).filter(lambda t: "Ⓜ" not in t), max_size=60))
-def test_any_text_gives_the_terms_of_the_definition(place, texts):
+def test_any_text_gives_the_terms_of_the_definition(place, spaces, texts):
+    texts = [text + " " * spaces for text in texts]
     place.db.model("m").sync(texts, ["x"] * len(texts), ids=range(len(texts)), allow_shrink=True)
 
     found = place.sql("SELECT document_id, term, count FROM nbsql.occurrences")

@@ -99,7 +99,8 @@ def upgrade() -> None:
     )
 
     def on_occurrences(statement: str) -> None:
-        op.execute(sa.DDL(statement).against(sa.Table("_occurrences", sa.MetaData(), schema=schema)))
+        occurrences = sa.Table("_occurrences", sa.MetaData(), schema=schema)
+        op.execute(sa.DDL(statement).against(occurrences))  # type: ignore[no-untyped-call]
 
     key = column("document_key", sa.BigInteger())
     if postgres:

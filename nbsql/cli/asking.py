@@ -36,10 +36,14 @@ def classify(
         nbsql classify tickets "my card was declined" "the app crashes"
         cat messages.txt | nbsql classify tickets --min-probability 0.8
     """
+    from nbsql.predicting import is_one_text
+
     model = database.model(name)
     if texts not in ((), ("-",)):
         if encoding:
             raise click.UsageError("--encoding is for lines on stdin.")
+        if not is_one_text(texts[0]):
+            raise click.UsageError(f"{texts[0]} is a file: to label its rows, use nbsql predict.")
         # One text has a path of its own, which needs no Arrow.
         labels = model.classify(texts, **scoring) if len(texts) > 1 else [model.classify(texts[0], **scoring)]
         if printer.chosen:
@@ -66,7 +70,7 @@ def classify(
 @options.column("keep", "Carry a column of the source into the results. Repeat it for several.", multiple=True)
 @click.option("--output", type=click.Path(readable=False), help="Write a .csv, .tsv, .xlsx, .json(l) or .parquet file.")
 @click.option("--into", metavar="TABLE", help="Write a new table of the database.")
-@click.option("--replace", is_flag=True, help="With --into, swap an existing table's contents atomically.")
+@click.option("--replace", is_flag=True, help="With --into, atomically discard all that the table holds.")
 @click.option("--incremental", is_flag=True, help="With --into, score only new ids and changed texts.")
 @click.option("--rescore", is_flag=True, help="With --incremental, also rows that an older model version scored.")
 @options.on_database

@@ -119,6 +119,9 @@ def given(options: dict[str, Any], *, needs_source: bool = False) -> dict[str, A
         name: value for name, value in options.items() if value is not None and value is not False and value != ()
     }
     sources = len(chosen.keys() & {"source", "table", "query"})
+    name = click.get_current_context().params.get("name", "")
+    if needs_source and not sources and os.path.isfile(name):
+        raise click.UsageError(f"Give the model's name first, and then {name}.")
     if sources > 1 or (needs_source and not sources):
         raise click.UsageError("Give one source: a file, - for stdin, --table or --query.")
     if chosen.pop("no_ids", False):

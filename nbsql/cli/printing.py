@@ -14,6 +14,7 @@ from nbsql.outputs import stream_output
 from nbsql.outputs.cells import cell_text
 from nbsql.outputs.json_values import as_json
 from nbsql.results import Evaluation, Explanation, Records, ScoringReport, WriteReport
+from nbsql.value_types import python_rows
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -22,6 +23,7 @@ Format = Literal["table", "csv", "json"]
 
 _MOST_TABLE_ROWS = 1000
 _LEADERS = 10
+_FEW_TO_TUNE = 50
 
 
 def emit(text: str) -> None:
@@ -85,7 +87,7 @@ class Printer:
 
         def keep_first(table: pa.Table) -> None:
             nonlocal columns, total
-            first.extend(table.slice(0, _MOST_TABLE_ROWS - len(first)).to_pylist())
+            first.extend(python_rows(table.slice(0, _MOST_TABLE_ROWS - len(first))))
             columns, total = table.column_names, total + len(table)
 
         yield keep_first
@@ -124,6 +126,8 @@ class Printer:
 
     def leaderboard(self, board: Records) -> None:
         tell(f"Applied the best of {wording.counted(len(board), 'candidate')}, and calibrated the probabilities.")
+        if board[0].documents < _FEW_TO_TUNE:
+            notes([f"{board[0].documents} distinct documents are too few to tell the candidates apart."])
         if self.format == "table":
             leaders = board[:_LEADERS]
             # Settings that every candidate shares would only push the metrics off the screen.

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Literal
 
 from nbsql.errors import SourceError
@@ -103,6 +104,9 @@ def _find(names: Sequence[str], column: Column) -> int | None:
 
 
 def _require(names: Sequence[str], column: Column, role: str) -> int:
+    if not isinstance(column, str | Integral):
+        values = "as the source" if role in ("text", "terms") else f"as {role}s="
+        raise SourceError(f"{role}= takes a column's name or position. Give the values themselves {values}.")
     index = _find(names, column)
     if index is None:
         found = ", ".join(repr(name[:_LONGEST_NAME_LISTED]) for name in names[:_MOST_NAMES_LISTED]) or "none"

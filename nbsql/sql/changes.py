@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 
 from nbsql.errors import SourceError
-from nbsql.sql import tables
+from nbsql.sql import opening, tables
 from nbsql.sql.elements import (
     BIGINT,
     TEXT,
@@ -234,3 +234,13 @@ def tally(routine: Routine, changes: Relation, leaving: Relation) -> Record:
             )
         ),
     )
+
+
+def _repeats(routine: Routine) -> None:
+    """How many of a model's newest documents have the text of an older one."""
+    documents = rows_of(DOCUMENTS, opening.existing(routine, routine.parameter("model", TEXT)).model_id)
+    is_new = sa.func.row_number().over(order_by=documents.c.document_key.desc()) <= routine.parameter("newest", BIGINT)
+    aged = sa.select(documents.c.digest, is_new.label("is_new")).subquery("aged")
+    copies = sa.select(count_if(aged.c.is_new).label("copies")).group_by(aged.c.digest)
+    repeated = copies.having(count_if(~aged.c.is_new) > 0).subquery("repeated")
+    routine.give(sa.select(total(repeated.c.copies).label("documents")))

@@ -33,6 +33,11 @@ LONGEST_NAME = 200
 _TYPES = {str: TEXT, float: DOUBLE, int: INTEGER}
 _PAIR = r'\s*"([^"\\]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"\s*:\s*-?(0|[1-9][0-9]*)([.][0-9]+)?([eE][-+]?[0-9][0-9]?)?\s*'
 _OBJECT_OF_NUMBERS = rf"^\s*[{{]{_PAIR}(,{_PAIR})*[}}]\s*$"
+_NAME_OF_A_LIST = (
+    "^([^,]+[.](txt|csv|tsv|json|xlsx)|arabic|chinese|danish|dutch|english|finnish|french|german|greek|hindi|hungarian|"
+    "indonesian|italian|japanese|korean|norwegian|polish|portuguese|romanian|russian|spanish|swedish|turkish)$"
+)
+"""What would otherwise be taken for a list of one stop word."""
 _NO_WORDS = sa.literal([], TEXTS)
 
 
@@ -58,6 +63,13 @@ def _check_values(routine: Routine, name: Expr, given: Record) -> None:
         (
             sa.and_(stated, ~matches(given.priors, _OBJECT_OF_NUMBERS)),
             sentence('priors must be fitted, uniform, or like {"spam": 0.1, "ham": 0.9}, not ', given.priors),
+        ),
+        (
+            sa.and_(given.stop_words != "english", matches(sa.func.lower(given.stop_words), _NAME_OF_A_LIST)),
+            sentence(
+                "stop_words takes the words themselves, with commas between, or english; it knows no list ",
+                given.stop_words,
+            ),
         ),
     )
 

@@ -106,6 +106,14 @@ def test_a_null_model_or_query_is_one_of_our_errors(place):
     assert place.state("m") == state
 
 
+def test_ids_may_be_of_any_type_and_a_name_is_not_a_query(place):
+    assert place.sql("SELECT added FROM nbsql.train_document('m', 70.0, 'x', 'aa')") == [(1,)]
+    assert place.sql("SELECT removed, not_found FROM nbsql.forget('m', 70, 1, 99)") == [(2, 1)]
+    assert place.sql("SELECT removed FROM nbsql.forget('m', VARIADIC ARRAY[2])") == [(1,)]
+    with pytest.raises(psycopg.Error, match="give a query"):
+        place.sql("SELECT nbsql.train('m', 't')")
+
+
 def test_null_texts_ids_and_options(place):
     assert place.sql("SELECT label, known_terms FROM nbsql.predict('m', NULL)") == [("billing", 0)]
     assert place.sql("SELECT * FROM nbsql.tokenize(NULL)") == []
@@ -190,6 +198,8 @@ def test_a_scorer_scores_but_cannot_read_documents_or_write(place, model):
             theirs = db.model("m")
             assert theirs.explain("app crashes").label == theirs.classify("app crashes") == "bug"
             assert theirs.evaluate(table="t").accuracy == 1
+            with pytest.raises(nbsql.DatabaseError, match="grant_training"):
+                theirs.evaluate()
             assert theirs.predict(table="t", into="scored").scored == 3
             assert theirs.predict(["app"], into="scored", replace=True).scored == 1
 

@@ -120,6 +120,9 @@ class PostgresEngine(Engine):
         if self._owns_engine and isinstance(self._database, sa.Engine):
             self._database.dispose()
 
+    def _is_ours(self, name: str) -> bool:
+        return name == self.schema or name.startswith("_")
+
     @contextmanager
     def _translated(self) -> Iterator[None]:
         try:
@@ -132,4 +135,6 @@ class PostgresEngine(Engine):
             message = cause.diag.message_primary or " ".join(str(cause).split())
             if cause.sqlstate is None and isinstance(cause, psycopg.OperationalError):
                 message = f"cannot reach {self.name}: {message}"
+            elif isinstance(cause, psycopg.errors.InsufficientPrivilege) and self._is_ours(message.split()[-1]):
+                message += f" (the schema's owner can run {self.schema}.grant_scoring or {self.schema}.grant_training)"
             raise _ERRORS.get(cause.sqlstate or "", errors.DatabaseError)(message) from error

@@ -17,6 +17,7 @@ from nbsql.errors import SettingError
 from nbsql.settings import SETTINGS
 from nbsql.sql import (
     calibration,
+    changes,
     configuring,
     evaluation,
     explaining,
@@ -62,6 +63,7 @@ def _functions() -> list[Function]:
         settling._recount,
         settling._settle,
         training._write,
+        changes._repeats,
         configuring.configure,
         lifecycle.drop,
         lifecycle._vacate,

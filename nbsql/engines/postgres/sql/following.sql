@@ -431,6 +431,8 @@ BEGIN
         RAISE USING ERRCODE = 'NB002', MESSAGE = 'follow needs a READ COMMITTED transaction, to see every row';
     ELSIF num_nulls(source, id, label, texts[1]) > 0 THEN
         RAISE USING ERRCODE = 'NB003', MESSAGE = 'follow needs a table and its id, label and text columns, not NULL';
+    ELSIF NOT has_table_privilege(source, 'TRIGGER') THEN
+        RAISE USING ERRCODE = '42501', MESSAGE = format('permission denied: follow needs TRIGGER on %s', source);
     END IF;
     SELECT nspname, relname INTO followed.table_schema, followed.table_name
     FROM pg_catalog.pg_class AS class JOIN pg_catalog.pg_namespace AS namespace ON namespace.oid = relnamespace

@@ -11,6 +11,8 @@ DECLARE
 BEGIN
     IF query IS NULL THEN
         RAISE USING ERRCODE = 'NB003', MESSAGE = 'the query is NULL';
+    ELSIF query ~ '^[[:alnum:]_."]+$' THEN
+        RAISE USING ERRCODE = 'NB003', MESSAGE = format('give a query, such as SELECT * FROM %s, not a name', query);
     END IF;
     EXECUTE 'SELECT given.* ' || empty_row || ' AS given ON true' INTO described;
     SELECT array_agg(name ORDER BY place), string_agg('c' || place, ', ' ORDER BY place),

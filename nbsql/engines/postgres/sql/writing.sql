@@ -112,28 +112,31 @@ COMMENT ON FUNCTION @schema@.sync IS
     'Make a model equal to a query of (id, label, text): add, replace and remove, tokenising only what changed.';
 
 CREATE OR REPLACE FUNCTION @schema@.train_document(
-    model text, id text, label text, text text, weight double precision DEFAULT 1
+    model text, id anycompatible, label text, text text, weight double precision DEFAULT 1
 )
 RETURNS TABLE (@report@)
 LANGUAGE plpgsql AS $$
 BEGIN
     RETURN QUERY SELECT * FROM @schema@._write_or_queue(
-        json_build_array(json_build_object('position', 1, 'id', id, 'label', label, 'text', text, 'weight', weight)),
+        json_build_array(json_build_object(
+            'position', 1, 'id', @schema@._as_text(id), 'label', label, 'text', text, 'weight', weight)),
         model, 'train', 'named');
 END
 $$;
 COMMENT ON FUNCTION @schema@.train_document IS 'Add one document to a model, or replace the one with this id.';
 
-CREATE OR REPLACE FUNCTION @schema@.forget(model text, VARIADIC ids text[])
+CREATE OR REPLACE FUNCTION @schema@.forget(model text, VARIADIC ids anycompatiblearray)
 RETURNS TABLE (@report@)
 LANGUAGE plpgsql AS $$
+DECLARE
+    texts text[] := ARRAY(SELECT @schema@._as_text(id) FROM unnest(ids) AS id);
 BEGIN
-    IF coalesce(cardinality(ids), 0) <= @few_rows@ THEN
+    IF cardinality(texts) <= @few_rows@ THEN
         RETURN QUERY SELECT * FROM @schema@._write_or_queue(
-            (SELECT json_agg(given) FROM unnest(ids) WITH ORDINALITY AS given (id, position)), model, 'forget', 'named');
+            (SELECT json_agg(given) FROM unnest(texts) WITH ORDINALITY AS given (id, position)), model, 'forget', 'named');
     ELSE
         PERFORM @schema@._new_source();
-        INSERT INTO pg_temp.nbsql_source (id, position) SELECT * FROM unnest(ids) WITH ORDINALITY;
+        INSERT INTO pg_temp.nbsql_source (id, position) SELECT * FROM unnest(texts) WITH ORDINALITY;
         RETURN QUERY SELECT * FROM @schema@._write_staged(model, 'forget', 'named');
         DROP TABLE pg_temp.nbsql_source;
     END IF;
