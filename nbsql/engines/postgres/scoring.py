@@ -144,6 +144,8 @@ def _score_by_packed(routine: Routine) -> None:
     """Score a slice a document at a time, against one hash table of the packed weights."""
     given, model, options = _slice_options(routine)
     constants = _constants(routine, model)
+    # The table that counts a text's words never shrinks, and is cleared for each text, so the long ones go last.
+    given = sa.select(given).order_by(sa.func.octet_length(given.c.text)).subquery("shortest_first")
     document = outside(given).but(has_terms=options.has_terms)
 
     def give_each(query: Select, **others: Expr) -> None:
