@@ -110,6 +110,34 @@ def test_the_metrics_are_scikit_learns(model):
         assert (row.coverage, row.accuracy) == pytest.approx((answered.mean(), right[answered].mean()))
 
 
+@pytest.mark.engines("duckdb")
+@pytest.mark.parametrize("labels", [3, 150])
+def test_a_large_source_is_evaluated_as_a_small_one_is(model, labels):
+    train(model, made_up_documents(4 * labels, labels=labels))
+    model.calibrate()
+    actual, texts, _ = zip(*made_up_documents(200, labels=labels + 1, seed=5), strict=True)
+
+    small = model.evaluate([*texts, ""], [*actual, "unknown"])
+    large = model.evaluate([*texts, "", "zz " * 200_000], [*actual, "unknown", None])
+    assert large.confusion == small.confusion
+    assert (large.log_loss, large.calibration_error) == pytest.approx((small.log_loss, small.calibration_error))
+
+
+@pytest.mark.engines("duckdb")
+def test_leave_one_out_in_parts_equals_really_forgetting(model):
+    labels, texts, _ = zip(*made_up_documents(5000, labels=500), strict=True)
+    model.train(texts, labels, ids=range(5000))
+    outcomes = {row.id: row for row in model.held_out()}
+    assert len(outcomes) == 5000
+    for id in (0, 4999):
+        model.forget(id)
+        expected = model.predict(texts[id])
+        assert (outcomes[id].predicted, outcomes[id].probability) == pytest.approx(
+            (expected.label, expected.probability)
+        )
+        model.train([texts[id]], [labels[id]], ids=[id])
+
+
 def test_audit_and_terms(model):
     texts = [f"{topic} {topic}s common n{n}" for topic in ("cat", "dog") for n in range(10)]
     labels = [1] * 10 + [2] * 10

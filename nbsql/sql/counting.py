@@ -104,3 +104,13 @@ def recounted(occurrences: Relation, model: Record) -> tuple[Select, Select]:
     counts = term_counts(documents, occurrences, model, sa.true()).add_columns(key)
     labels = sa.select(key, documents.c.label_id, *document_sums(documents, sa.true()))
     return counts, labels.group_by(documents.c.label_id)
+
+
+def key_ranges(model: Record, rows_a_document: Expr | int, most_rows: int) -> Select:
+    """(first_key, last_key) for runs of documents that make about so many rows, with one for each occurrence."""
+    documents = rows_of(DOCUMENTS, model.model_id)
+    running = sa.func.sum(documents.c.length + rows_a_document).over(order_by=documents.c.document_key)
+    part = sa.func.floor(double(running) / most_rows).label("part")
+    parts = sa.select(documents.c.document_key, part).subquery("parts")
+    first, last = sa.func.min(parts.c.document_key), sa.func.max(parts.c.document_key)
+    return sa.select(*named(first_key=first, last_key=last)).group_by(parts.c.part).order_by(first)

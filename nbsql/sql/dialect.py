@@ -49,6 +49,8 @@ class Dialect:
     occurrence_table: ClassVar[Table] = OCCURRENCES
     own_tables: ClassVar[tuple[Table, ...]] = ()
     """Tables with a `model_id` that only this engine has."""
+    rows_at_once: ClassVar[int | None] = None
+    """For an engine that works in memory, and may stage rows as it reads: the size of the parts of a long read."""
 
     def __init__(self) -> None:
         self._core = _CoreDialect(self)

@@ -147,6 +147,10 @@ def null(kind: SqlType) -> Expr:
     return sa.cast(sa.null(), kind)
 
 
+def no_rows(columns: Mapping[str, SqlType]) -> Select:
+    return sa.select(*named(**{name: null(kind) for name, kind in columns.items()})).where(sa.false())
+
+
 def ln(value: Any) -> Expr:
     return sa.func.ln(value, type_=DOUBLE)
 

@@ -1,11 +1,13 @@
 """Honest scores for the training documents, with no held-out set and no refit."""
 
 from collections.abc import Callable
+from functools import partial
 
 import sqlalchemy as sa
 
 from nbsql.sql import counting, leave_one_out, opening, scoring, vocabulary, weights
 from nbsql.sql.elements import (
+    BIGINT,
     DOUBLE,
     INTEGER,
     INTEGERS,
@@ -19,21 +21,23 @@ from nbsql.sql.elements import (
     explode,
     greatest,
     named,
+    no_rows,
     pick,
+    scalar,
 )
 from nbsql.sql.routine import Routine
 from nbsql.sql.tables import COUNTS, DOCUMENTS, LABELS, SUMS, by_term, rows_of
 
 FOLDS = 10
+_OUTCOMES = {
+    **dict.fromkeys(("id", "actual", "predicted"), TEXT),
+    **dict.fromkeys(("probability", "actual_probability", "margin"), DOUBLE),
+    "length": BIGINT,
+}
 
 
 def method(model: Record) -> Expr:
     return either(vocabulary.selects_terms(model), f"{FOLDS}-fold", "leave-one-out")
-
-
-def each_document(model: Record) -> Relation:
-    documents = rows_of(DOCUMENTS, model.model_id)
-    return sa.select(*pick(documents, "document_key label_id weight digest"), *named(copies=1)).cte("left_out")
 
 
 def each_text(documents: Relation) -> Select:
@@ -118,25 +122,37 @@ def with_scores(routine: Routine, model: Record, documents: Relation, use: Calla
         use(sa.select(*pick(_by_leaving_out(model, documents, stored).subquery("left"), columns)).subquery("scored"))
 
 
+def _outcomes(documents: Relation, labels: Relation, scored: Relation, model: Record) -> Select:
+    outcomes = scoring.outcomes(scored, model).subquery("outcomes")
+    return (
+        sa.select(
+            *named(id=documents.c.document_id, actual=labels.c.label),
+            outcomes.c.predicted,
+            *(sa.func.coalesce(outcomes.c[name], 0).label(name) for name in ("probability", "actual_probability")),
+            *pick(outcomes, "margin length"),
+        )
+        .join_from(documents, labels, labels.c.label_id == documents.c.label_id)
+        .outerjoin(outcomes, outcomes.c.position == documents.c.document_key)
+    )
+
+
 def _held_out(routine: Routine) -> None:
     """Each training document's outcome. One that leaves no model behind has no prediction."""
     model = opening.for_scoring(routine, routine.parameter("model", TEXT))
     documents, labels = rows_of(DOCUMENTS, model.model_id), rows_of(LABELS, model.model_id)
 
-    def give(scored: Relation) -> None:
-        outcomes = scoring.outcomes(scored, model).subquery("outcomes")
-        routine.give(
-            sa.select(
-                *named(id=documents.c.document_id, actual=labels.c.label),
-                outcomes.c.predicted,
-                *(sa.func.coalesce(outcomes.c[name], 0).label(name) for name in ("probability", "actual_probability")),
-                *pick(outcomes, "margin length"),
-            )
-            .join_from(documents, labels, labels.c.label_id == documents.c.label_id)
-            .outerjoin(outcomes, outcomes.c.position == documents.c.document_key)
-        )
+    def hold_out(wanted: Expr, use: Callable[[Select], None]) -> None:
+        left_out = sa.select(documents, *named(copies=1)).where(wanted).cte("left_out")
+        with_scores(routine, model, left_out, lambda scored: use(_outcomes(left_out, labels, scored, model)))
 
-    with_scores(routine, model, each_document(model), give)
+    if routine.dialect.rows_at_once is None:
+        hold_out(sa.true(), routine.give)
+        return
+    outcomes = routine.stage("outcomes", no_rows(_OUTCOMES))
+    every_label = scalar(sa.select(sa.func.count()).select_from(labels))
+    with routine.each("part", counting.key_ranges(model, every_label, routine.dialect.rows_at_once)) as part:
+        hold_out(documents.c.document_key.between(part.first_key, part.last_key), partial(routine.append, outcomes))
+    routine.give(sa.select(outcomes))
 
 
 def held_out(routine: Routine) -> None:

@@ -169,11 +169,7 @@ def _repair(routine: Routine) -> None:
 def _export_ranges(routine: Routine) -> None:
     """Ranges of document keys that each hold about two million occurrences."""
     model = opening.existing(routine, routine.parameter("model", TEXT))
-    documents = rows_of(DOCUMENTS, model.model_id)
-    running = sa.func.sum(documents.c.length + 10).over(order_by=documents.c.document_key)
-    parts = sa.select(documents.c.document_key, sa.func.floor(double(running) / 2e6).label("part")).subquery("parts")
-    first, last = sa.func.min(parts.c.document_key), sa.func.max(parts.c.document_key)
-    routine.give(sa.select(*named(first_key=first, last_key=last)).group_by(parts.c.part).order_by(first))
+    routine.give(counting.key_ranges(model, rows_a_document=10, most_rows=2 * 10**6))
 
 
 def _export(routine: Routine) -> None:

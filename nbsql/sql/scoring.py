@@ -128,8 +128,8 @@ def log_odds(gap: Expr, softening: Expr, calibration: Record) -> Expr:
     )
 
 
-def _odds(gap: Expr) -> Expr:
-    return either(gap > _UNDERFLOW, sa.func.exp(gap, type_=DOUBLE), double(0))
+def odds(log: Expr) -> Expr:
+    return either(log > _UNDERFLOW, sa.func.exp(log, type_=DOUBLE), double(0))
 
 
 def against_best(scored: Relation, calibration: Record, *by: Expr) -> Relation:
@@ -138,8 +138,8 @@ def against_best(scored: Relation, calibration: Record, *by: Expr) -> Relation:
     both = sa.select(scored, best.label("best")).subquery("with_best")
     gap = both.c.best - both.c.score
     behind = sa.func.floor(gap / tolerance(both.c.best))
-    odds = _odds(log_odds(gap, softening(both.c.length, calibration), calibration))
-    return sa.select(both, *named(behind=behind, odds=odds)).subquery("compared")
+    against = odds(log_odds(gap, softening(both.c.length, calibration), calibration))
+    return sa.select(both, *named(behind=behind, odds=against)).subquery("compared")
 
 
 def ranked(scored: Relation, calibration: Record) -> Relation:

@@ -35,7 +35,7 @@ from nbsql.sql.elements import (
     in_byte_order,
     least,
     named,
-    null,
+    no_rows,
     pick,
     scalar,
     sentence,
@@ -130,7 +130,7 @@ def _stage_counts(
     )
     shape = weights.one_model(model)
     all_labels, all_counts = (
-        routine.stage(name, _no_rows(column_types(query) | {"weighting": TEXT}))
+        routine.stage(name, no_rows(column_types(query) | {"weighting": TEXT}))
         for name, query in (("trial_labels", shape.labels), ("trial_counts", shape.counts))
     )
     with routine.each("weighting", weightings) as each:
@@ -150,10 +150,6 @@ def _stage_counts(
         return Counted(labels, counts, settings)
 
     return under
-
-
-def _no_rows(columns: dict[str, SqlType]) -> Select:
-    return sa.select(*named(**{name: null(kind) for name, kind in columns.items()})).where(sa.false())
 
 
 def _figures(routine: Routine, scored: Relation, options: Record) -> Relation:
@@ -189,7 +185,7 @@ def _figures(routine: Routine, scored: Relation, options: Record) -> Relation:
         losses = routine.stage("losses", sa.select(fitted.c.candidate, fitted.c.loss))
         routine.stage("tally", tally(kept))
     with routine.otherwise():
-        routine.stage("losses", _no_rows({"candidate": INTEGER, "loss": DOUBLE}))
+        routine.stage("losses", no_rows({"candidate": INTEGER, "loss": DOUBLE}))
         counts = routine.stage("tally", tally(scored))
     figures = evaluation.headline(counts, "candidate").subquery("figures")
     return (
@@ -307,7 +303,7 @@ def search(routine: Routine, model: Record, fixed: Record, metric: Expr, has_tex
         ModelError, (distinct < 2, sentence('model "', model.model, '" needs two different documents to tune'))
     )
     cost = _costs(routine, model)
-    board = routine.stage("board", _no_rows(_BOARD))
+    board = routine.stage("board", no_rows(_BOARD))
     with routine.each("way", _ways_to_make_terms(model, fixed, has_text, cost.occurrences)) as way:
         with routine.when(has_text):
             settings = model.but(ngrams=way.ngrams, char_ngrams=way.char_ngrams)

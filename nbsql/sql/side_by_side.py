@@ -20,7 +20,9 @@ from nbsql.sql.elements import (
     Relation,
     Select,
     array,
+    double,
     either,
+    element,
     explode,
     greatest,
     least,
@@ -126,9 +128,11 @@ class Layout:
         """(position, place, probability, known_terms, log_score) with no row for each label, which is most of the cost.
 
         `rows` selects from `completed`, and `constant` gives a slot's intercept, label_weight and place in
-        code-point order, or NULL where there is no label.
+        code-point order, or NULL where there is no label. If it has a column `actual_id`, a label's, the result
+        also has `actual_probability`.
         """
         slots = range(self.width)
+        actual = [c - completed.c.first_label for c in rows.selected_columns if c.name == "actual_id"]
         scored = self.fence(
             rows.with_only_columns(
                 *pick(completed, "position known_terms"),
@@ -140,6 +144,7 @@ class Layout:
                     for i in slots
                 ),
                 (completed.c.first_label + 1).label("first_place"),
+                *(slot.label("actual_slot") for slot in actual),
                 *(constant("place", i).label(f"p{i}") for i in slots if not self.in_order),
             )
         ).subquery("scored")
@@ -153,9 +158,14 @@ class Layout:
         ]
         place = sa.case(*winners) if self.in_order else least(*(either(*winner) for winner in winners))
         rest = named(known_terms=both.c.known_terms, log_score=both.c.best)
+        shares = {"probability": double(1)}
+        if actual:
+            own = element(array(*(both.c[f"s{i}"] for i in slots), of=DOUBLE), both.c.actual_slot + 1)
+            own_odds = scoring.odds(scoring.log_odds(both.c.best - own, both.c.softening, model))
+            shares["actual_probability"] = either(both.c.actual_slot.between(0, self.width - 1), own_odds, 0)
         if self.one_block:
-            return sa.select(both.c.position, *named(place=place, probability=1 / odds), *rest)
-        merged = named(place=sa.func.min(place), probability=1 / sa.func.sum(odds))
+            return sa.select(both.c.position, *named(place=place, **{n: x / odds for n, x in shares.items()}), *rest)
+        merged = named(place=sa.func.min(place), **{n: sa.func.max(x) / sa.func.sum(odds) for n, x in shares.items()})
         return sa.select(both.c.position, *merged, *rest).group_by(both.c.position, both.c.known_terms, both.c.best)
 
 

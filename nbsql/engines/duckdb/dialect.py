@@ -65,6 +65,8 @@ class DuckDialect(Dialect):
         ),
     }
 
+    rows_at_once = 2 * 10**6
+
     def word_occurrences(self, documents: Select) -> Select:
         position, text = documents.selected_columns
         found = _tallied(documents.where(_IN_PLACE), position, terms.words(text))

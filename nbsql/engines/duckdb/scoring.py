@@ -9,7 +9,7 @@ from nbsql.engines.duckdb.dialect import DIALECT
 from nbsql.engines.duckdb.pruning import suited_to
 from nbsql.engines.duckdb.runner import DuckRunner
 from nbsql.engines.runner import compiled
-from nbsql.sql import flat_scoring, scoring, side_by_side, tables, weights
+from nbsql.sql import evaluation, flat_scoring, scoring, side_by_side, tables, weights
 from nbsql.sql.elements import (
     DOUBLE,
     INTEGER,
@@ -89,15 +89,27 @@ def _wide(layout: side_by_side.Layout, shape: Shape) -> Select:
     sums = layout.sums(terms, packed, terms.c.position).join_from(terms, packed, packed.c.term == terms.c.term)
     documents = sa.select(source.c.position).subquery("documents")
     completed = layout.completed(documents, blocks, sums.subquery("sums"), MODEL)
-    if shape != "best":
+    if shape == "top":
         return flat_scoring.finish(layout.scores(completed, labels).subquery("scored"), shape)
     own_block = sa.true() if layout.one_block else blocks.c.first_label == completed.c.first_label
     rows = sa.select(completed).join_from(completed, blocks, own_block)
-    best = layout.best(rows, completed, lambda name, index: blocks.c[f"{name}{index}"], MODEL).subquery("best")
-    label = scoring.if_sure(labels.c.label, best.c.probability, OPTIONS.min_probability)
-    return sa.select(best.c.position, label.label("label"), *pick(best, "probability known_terms")).join_from(
-        best, labels, labels.c.place == best.c.place
+    actual = (
+        sa.select(source.c.position, *named(actual=source.c.label, actual_id=labels.c.label_id))
+        .outerjoin_from(source, labels, labels.c.label == source.c.label)
+        .where(sa.func.trim(source.c.label) != "")
+        .subquery("actual")
     )
+    if shape == "tally":
+        rows = rows.join(actual, actual.c.position == completed.c.position).add_columns(actual.c.actual_id)
+    best = layout.best(rows, completed, lambda name, index: blocks.c[f"{name}{index}"], MODEL).subquery("best")
+    with_names = sa.select(best.c.position).join_from(best, labels, labels.c.place == best.c.place)
+    if shape == "tally":
+        outcomes = with_names.join(actual, actual.c.position == best.c.position).add_columns(
+            actual.c.actual, labels.c.label.label("predicted"), *pick(best, "probability actual_probability")
+        )
+        return evaluation.tally(outcomes.subquery("outcomes"))
+    label = scoring.if_sure(labels.c.label, best.c.probability, OPTIONS.min_probability)
+    return with_names.add_columns(label.label("label"), *pick(best, "probability known_terms"))
 
 
 def statements(runner: DuckRunner, shape: Shape, columns: str = "") -> list[str]:
@@ -123,7 +135,7 @@ def statements(runner: DuckRunner, shape: Shape, columns: str = "") -> list[str]
     runner.stages["blocks"] = runner.stage("blocks", _blocks(layout, labels))
     runner.stages["packed"] = runner.stage("packed", runner.sql(_packed(layout)))
     queries = []
-    for batches in runner.batches("source", row_bytes=64 + (2 if shape == "best" else 16) * len(labels)):
+    for batches in runner.batches("source", row_bytes=64 + (16 if shape == "top" else 2) * len(labels)):
         found = f"({runner.united(_occurrences(), ('source',), batches)} UNION ALL ({compiled(SEEMS_LARGE, DIALECT)}))"
         cut = " UNION ALL ".join(f"(FROM {source} WHERE position BETWEEN {b.low} AND {b.high})" for b in batches)
         queries.append(statement(_wide(layout, shape), {"found": found, "source": f"({cut})"}))
