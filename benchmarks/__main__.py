@@ -4,13 +4,14 @@ from pathlib import Path
 import click
 from support.postgres import PostgresServer
 
-from benchmarks import accuracy, bulk, chart, memory, papers, small, storage, tuning, verbs
+from benchmarks import accuracy, bulk, chart, follow_cost, memory, papers, small, storage, tuning, verbs
 from benchmarks.harness import Bench
 
 SUITES = {
     "duckdb": bulk.on_duckdb,
     "postgres": bulk.on_postgres,
     "small": small.run,
+    "follow": follow_cost.run,
     "tuning": tuning.run,
     "verbs": verbs.run,
     "storage": storage.run,

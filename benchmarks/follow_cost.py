@@ -1,21 +1,18 @@
 """What `follow` adds to a write: the same statements on a plain table and on a followed one.
 
-    python benchmarks/follow_cost.py postgresql://localhost/scratch
-
-It works in two schemas of its own, which it drops. The documents are seeded: 30 words each from a Zipf distribution.
+The documents are seeded: 30 words each from a Zipf distribution.
 """
 
-import argparse
 import random
-import statistics
-import time
-import uuid
 from itertools import accumulate
 
 import psycopg
 
 import nbsql
+from benchmarks.bulk import start_afresh
+from benchmarks.harness import Bench, duration, header, median_seconds, row
 
+_DOCUMENTS = 10_000
 LABELS, WORDS, VOCABULARY = 20, 30, 50_000
 _CUMULATIVE = list(accumulate(1 / rank for rank in range(1, VOCABULARY + 1)))
 
@@ -40,39 +37,19 @@ def workloads(table: str, size: int) -> dict[str, list[str]]:
     }
 
 
-def median_milliseconds(connection: psycopg.Connection, statements: list[str]) -> float:
-    def timed(statement: str) -> float:
-        began = time.perf_counter()
-        connection.execute(statement)
-        return (time.perf_counter() - began) * 1000
+def run(bench: Bench) -> None:
+    start_afresh(bench.postgres)
+    with psycopg.connect(bench.postgres, autocommit=True) as connection, nbsql.connect(bench.postgres) as db:
 
-    return statistics.median(map(timed, statements))
+        def timed(statements: list[str]) -> str:
+            return duration(median_seconds(lambda run: connection.execute(statements[run]), len(statements)))
 
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("url")
-    parser.add_argument("--documents", type=int, default=10_000, help="the size of the table at the start")
-    options = parser.parse_args()
-    data, models = (f"follow_cost_{uuid.uuid4().hex[:8]}" for _ in range(2))
-    with psycopg.connect(options.url, autocommit=True) as connection, nbsql.connect(options.url, schema=models) as db:
-        connection.execute(f"CREATE SCHEMA {data}")
-        try:
-            tables = f"{data}.plain", f"{data}.followed"
-            for table in tables:
-                connection.execute(
-                    f"CREATE TABLE {table} (id integer PRIMARY KEY, label text, text text, seen boolean)"
-                )
-                connection.execute(insert(random.Random(0), table, range(options.documents)))
-            db.model("m").follow(tables[1])
-            plain, followed = (workloads(table, options.documents) for table in tables)
-            print("| Write, with its commit | Plain, ms | Followed, ms |\n|---|---|---|")
-            for name in plain:
-                figures = (median_milliseconds(connection, each[name]) for each in (plain, followed))
-                print("| {} | {:.2f} | {:.2f} |".format(name, *figures))
-        finally:
-            connection.execute(f"DROP SCHEMA IF EXISTS {data}, {models} CASCADE")
-
-
-if __name__ == "__main__":
-    main()
+        for table in ("plain", "followed"):
+            connection.execute(f"CREATE TABLE {table} (id integer PRIMARY KEY, label text, text text, seen boolean)")
+            connection.execute(insert(random.Random(0), table, range(_DOCUMENTS)))
+        db.model("m").follow("followed")
+        plain, followed = (workloads(table, _DOCUMENTS) for table in ("plain", "followed"))
+        header("Write, with its commit", "Plain", "Followed")
+        for name in plain:
+            row(name, timed(plain[name]), timed(followed[name]))
+        connection.execute("DROP TABLE plain, followed")

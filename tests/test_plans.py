@@ -91,6 +91,13 @@ def test_classify_over_a_table_runs_in_parallel(place):
     assert "classify" in str(plan).partition("Parallel Seq Scan")[2]
 
 
+def term_joins(node):
+    if node["name"].replace(" ", "_").upper() == "HASH_JOIN" and "term" in str(node["extra_info"]["Conditions"]):
+        yield node
+    for child in node["children"]:
+        yield from term_joins(child)
+
+
 @pytest.mark.engines("duckdb")
 def test_the_hash_join_builds_on_the_weights(place, monkeypatch):
     model, plans = place.db.model("m"), []
@@ -104,11 +111,20 @@ def test_the_hash_join_builds_on_the_weights(place, monkeypatch):
     monkeypatch.setattr(DuckRunner, "arrow", explained)
     model.predict([text for _, _, text in documents(3000, seed=1)])
 
-    def joins(node):
-        if node["name"].replace(" ", "_").upper() == "HASH_JOIN" and "term" in str(node["extra_info"]["Conditions"]):
-            yield node
-        for child in node["children"]:
-            yield from joins(child)
-
-    [join] = joins(plans[0][0])
+    [join] = term_joins(plans[0][0])
     assert "nbsql_packed" in json.dumps(join["children"][1])
+
+
+@pytest.mark.engines("duckdb")
+def test_the_classify_macro_streams_a_columns_terms_and_reads_only_a_constants_counts(place):
+    place.db.model("m").train(documents(1000))
+    place.table("inbox", "id INTEGER, label TEXT, text TEXT", documents(10))
+
+    def weights_side(query):
+        [join] = term_joins(json.loads(place.sql(f"EXPLAIN (FORMAT JSON) {query}")[0][1])[0])
+        return json.dumps(join["children"][1])
+
+    over_a_column = weights_side("SELECT nbsql.classify('m', text) FROM inbox")
+    assert "_counts" in over_a_column
+    assert "histogram" not in over_a_column
+    assert "w1 w2" in weights_side("SELECT nbsql.classify('m', 'w1 w2')")

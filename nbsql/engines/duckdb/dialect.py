@@ -1,5 +1,6 @@
 """DuckDB's spelling."""
 
+from collections.abc import Callable
 from typing import ClassVar
 
 import sqlalchemy as sa
@@ -14,25 +15,25 @@ from nbsql.sql.elements import (
     Record,
     Relation,
     Select,
-    Spelled,
     SqlType,
     explode,
     named,
     one_of,
 )
 
-_IN_PLACE = Spelled("in_place", BOOLEAN)
-"""Count each text's terms by themselves, which keeps its rows together. Only for long texts is GROUP BY faster."""
+_SHORT_TEXTS = sa.literal_column("short_texts", BOOLEAN)
+"""Settled by the dialect that compiles the query, so that one recorded routine suits texts of any length."""
 
 
 def _tallied(texts: Select, position: Expr, listed: Expr) -> Relation:
+    """Each text's terms counted in place, which keeps its rows together. GROUP BY is faster only for long texts."""
     each = texts.with_only_columns(position, sa.func.list_histogram(listed).label("tally")).subquery("tallies")
     keys, values = sa.func.map_keys(each.c.tally, type_=TEXTS), sa.cast(sa.func.map_values(each.c.tally), INTEGERS)
     return explode("tallied", sa.select(each.c.position, *named(term=keys, count=values)), "term", "count")
 
 
 def _either_way(in_place: Select, grouped: Select) -> Select:
-    return sa.select(one_of((_IN_PLACE, in_place), (~_IN_PLACE, grouped)).subquery("counted"))
+    return sa.select(one_of((_SHORT_TEXTS, in_place), (~_SHORT_TEXTS, grouped)).subquery("counted"))
 
 
 class DuckDialect(Dialect):
@@ -44,7 +45,6 @@ class DuckDialect(Dialect):
         "digest": "CAST('0x' || substr(md5({0}), 1, 15) AS BIGINT)",
         "distinct_sorted": "list_sort(list_distinct({0}))",
         "epoch_milliseconds": "epoch_ms(now())",
-        "in_place": "true",
         "is_ascii": "(strlen({0}) = length({0}))",
         "json_keys": "json_keys({0})",
         "json_numbers": "CAST(json_extract_string({0}, '$.*') AS DOUBLE[])",
@@ -67,17 +67,24 @@ class DuckDialect(Dialect):
 
     rows_at_once = 2 * 10**6
 
+    def __init__(self, long_texts: bool = False) -> None:
+        super().__init__()
+        self._long_texts = long_texts
+
+    def choice(self, conditions: list[Expr], branches: Callable[[], list[str]]) -> str | None:
+        return branches()[self._long_texts] if conditions[0] is _SHORT_TEXTS else None
+
     def word_occurrences(self, documents: Select) -> Select:
         position, text = documents.selected_columns
-        found = _tallied(documents.where(_IN_PLACE), position, terms.words(text))
+        found = _tallied(documents, position, terms.words(text))
         wanted = sa.select(found).where(found.c.term != "", terms.is_short_enough(found.c.term))
-        return _either_way(wanted, terms.word_occurrences(documents.where(~_IN_PLACE)))
+        return _either_way(wanted, terms.word_occurrences(documents))
 
     def ngram_occurrences(self, documents: Select, settings: Record) -> Select:
-        runs = terms.ngrams(documents.where(_IN_PLACE), settings).subquery("ngrams")
+        runs = terms.ngrams(documents, settings).subquery("ngrams")
         by_text = sa.select(runs).group_by(runs.c.position)
         found = _tallied(by_text, runs.c.position, sa.func.flatten(sa.func.list(runs.c.term)))
-        return _either_way(sa.select(found), terms.ngram_occurrences(documents.where(~_IN_PLACE), settings))
+        return _either_way(sa.select(found), terms.ngram_occurrences(documents, settings))
 
     def type_name(self, kind: SqlType) -> str:
         return "DOUBLE" if isinstance(kind, sa.Float) else super().type_name(kind)

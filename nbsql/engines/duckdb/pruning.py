@@ -19,13 +19,13 @@ class MarkingDialect(DuckDialect):
     patterns, which DuckDB would compile for every thread of every batch."""
 
     def __init__(self, ascii_only: bool, long_texts: bool) -> None:
-        super().__init__()
-        only_ascii = {"is_ascii": "true", "unicode_words": "NULL"} if ascii_only else {}
-        self.spellings = self.spellings | only_ascii | {"in_place": str(not long_texts)}  # type: ignore[misc]
+        super().__init__(long_texts)
+        if ascii_only:
+            self.spellings = self.spellings | {"is_ascii": "true", "unicode_words": "NULL"}  # type: ignore[misc]
 
     def choice(self, conditions: list[Expr], branches: Callable[[], list[str]]) -> str | None:
-        if not all(map(is_settled, conditions)):
-            return None
+        if (chosen := super().choice(conditions, branches)) or not all(map(is_settled, conditions)):
+            return chosen
         marks: list[str] = []
         for sql in map(self.compile, conditions):
             number = _NUMBERS.setdefault(sql, next(_next_number))
@@ -35,11 +35,11 @@ class MarkingDialect(DuckDialect):
 
 
 @cache
-def suited_to(*, ascii_only: bool, long_texts: bool) -> MarkingDialect:
+def suited_to(*, ascii_only: bool, long_texts: bool = False) -> MarkingDialect:
     return MarkingDialect(ascii_only, long_texts)
 
 
-ANY_TEXT = suited_to(ascii_only=False, long_texts=False)
+ANY_TEXT = suited_to(ascii_only=False)
 
 
 @lru_cache(maxsize=1024)

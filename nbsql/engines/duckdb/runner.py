@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 _SMALLEST_BATCH, _LARGEST_BATCH = 2**18, 2**22
 _BATCHES_A_STATEMENT = 16
-_LONG_TEXT = 256
+_LONG_TEXT_BYTES = 256
 
 _change = cache(statements.change)
 _numbers = count()
@@ -77,7 +77,7 @@ class DuckRunner(Runner):
             self.execute("; ".join(f"DROP TABLE IF EXISTS {table}" for table in self._temporary.values()))
 
     def sql(self, statement: ClauseElement) -> str:
-        return self.filled(compiled(statement, suited_to(ascii_only=self.ascii_only, long_texts=False)))
+        return self.filled(compiled(statement, suited_to(ascii_only=self.ascii_only)))
 
     def filled(self, sql: str, stages: Mapping[str, str] | None = None) -> str:
         if conditions := pruning.conditions_in(sql):
@@ -123,7 +123,8 @@ class DuckRunner(Runner):
             f"WITH sized AS (SELECT position, size + {row_bytes} AS size, is_ascii FROM {rows}), "
             "buckets AS (SELECT min(position) AS low, max(position) AS high, sum(size) AS size, count(*) AS texts, "
             "coalesce(sum(size) FILTER (NOT is_ascii), 0) AS other FROM sized GROUP BY position // 16) "
-            f"SELECT min(low), max(high), sum(other) / sum(size), sum(size) / sum(texts) > {row_bytes + _LONG_TEXT} "
+            "SELECT min(low), max(high), sum(other) / sum(size), "
+            f"sum(size) / sum(texts) > {row_bytes + _LONG_TEXT_BYTES} "
             f"FROM (SELECT *, sum(size) OVER (ORDER BY low) // greatest({_SMALLEST_BATCH}, "
             f"least({_LARGEST_BATCH}, sum(size) OVER () // 8)) AS part FROM buckets) GROUP BY part ORDER BY part"
         )

@@ -121,7 +121,7 @@ def statements(runner: DuckRunner, shape: Shape, columns: str = "") -> list[str]
     [(size, has_unicode)] = runner.execute(f"SELECT coalesce(sum(size + 64), 0), bool_or(NOT is_ascii) FROM {source}")
 
     def statement(query: Select, stages: dict[str, str]) -> str:
-        sql = compiled(query, suited_to(ascii_only=not has_unicode, long_texts=False))
+        sql = compiled(query, suited_to(ascii_only=not has_unicode))
         if columns:
             rows = f"({sql}) AS scored JOIN {slot('stage', 'source')} AS source USING (position)"
             sql = f"SELECT scored.*, {columns} FROM {rows}"

@@ -192,7 +192,8 @@ def _definitions() -> str:
             *map(written, ("helpers", "sources")),
             "-- The routines that every engine shares, compiled from their steps.\n",
             *(each.definition() for each in _functions()),
-            *map(written, ("parallel", "writing", "scoring", "evaluating", "following", "granting")),
+            *map(written, ("parallel", "writing", "scoring", "evaluating")),
+            *map(written, ("staleness", "queueing", "following", "granting")),
             "-- The views.\n",
             *_views(),
         ]
