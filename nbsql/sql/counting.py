@@ -6,11 +6,13 @@ import sqlalchemy as sa
 
 from nbsql.sql import estimates
 from nbsql.sql.elements import (
+    BIGINT,
     EXACT,
     Expr,
     Record,
     Relation,
     Select,
+    Spelled,
     all_but,
     bigint,
     by_settings,
@@ -32,20 +34,29 @@ def counted_value(count: Expr, model: Record) -> Expr:
     return estimates.term_value(count, model.but(event_model=sa.literal("multinomial")))
 
 
-def valued(occurrences: Relation, model: Record, name: str = "valued") -> Relation:
-    """Adds `value`: what each occurrence adds to n_ck, in a document of weight 1."""
-    occurrences = by_term(occurrences)
-    value = counted_value(occurrences.c["count"], model)
+def _norms(occurrences: Relation, model: Record) -> Select:
+    found = by_term(sa.select(*all_but(occurrences, "term terms")).subquery("found"))
+    value = counted_value(found.c["count"], model)
     # Summed as whole numbers, so that a document gives back exactly what it added, in any order of its terms.
-    square = bigint(sa.func.floor(value * value * _SQUARE_UNITS + 0.5))
-    key, is_log = occurrences.c.document_key, model.weighting == "log"
-    squares = (double(total(square)) / _SQUARE_UNITS).label("squares")
-    norms = sa.select(key, squares).where(is_log).group_by(key).subquery("norms")
-    scaled = sa.select(occurrences, (value / estimates.scale(norms.c.squares, model)).label("value"))
+    squares = double(total(bigint(sa.func.floor(value * value * _SQUARE_UNITS + 0.5)))) / _SQUARE_UNITS
+    return sa.select(found.c.document_key, squares.label("squares")).group_by(found.c.document_key)
+
+
+def valued(documents: Relation, occurrences: Relation, model: Record) -> Relation:
+    """The documents' rows by term, with `value`: what the occurrence adds to n_ck, in a document of weight 1."""
+    is_log = model.weighting == "log"
+    norms = _norms(occurrences, model).where(is_log).subquery("norms")
+    # Joined before any arrays are unpacked, and so once a document.
+    joined = sa.select(documents, *all_but(occurrences, "model_id document_key")).join_from(
+        occurrences, documents, documents.c.document_key == occurrences.c.document_key
+    )
+    found = by_term(joined.subquery("found"))
+    value = counted_value(found.c["count"], model)
+    scaled = sa.select(found, (value / estimates.scale(norms.c.squares, model)).label("value"))
     return one_of(
-        (~is_log, sa.select(occurrences, value.label("value")).where(~is_log)),
-        (is_log, scaled.join_from(occurrences, norms, norms.c.document_key == key).where(is_log)),
-    ).subquery(name)
+        (~is_log, sa.select(found, value.label("value")).where(~is_log)),
+        (is_log, scaled.join_from(found, norms, norms.c.document_key == found.c.document_key).where(is_log)),
+    ).subquery("valued")
 
 
 def _extra(sign: Expr, weighted: Expr, plain: Any, may_differ: Expr) -> Expr:
@@ -62,10 +73,7 @@ def document_sums(documents: Relation, weighted: Expr) -> list[sa.Label[Any]]:
 
 def term_counts(documents: Relation, occurrences: Relation, model: Record, weighted: Expr, by: str = "") -> Select:
     """(term, label_id, the `SUMS`). `weighted` may be false only if no document has a weight other than 1."""
-    labelled = sa.select(occurrences, *pick(documents, f"{by} label_id weight sign")).join_from(
-        occurrences, documents, documents.c.document_key == occurrences.c.document_key
-    )
-    found = valued(labelled.subquery("labelled"), model)
+    found = valued(documents, occurrences, model)
     keys = [found.c[name] for name in f"{by} term label_id".split()]
     sign, weight, count = found.c.sign, found.c.weight, found.c["count"]
     extra = _extra(sign, weight * found.c.value, count, sa.or_(model.weighting != "count", weighted))
@@ -74,8 +82,10 @@ def term_counts(documents: Relation, occurrences: Relation, model: Record, weigh
 
 
 def lengths(occurrences: Relation) -> Select:
-    found = by_term(sa.select(*all_but(occurrences, "model_id term terms")).subquery("found"))
-    return sa.select(found.c.document_key, total(found.c["count"]).label("length")).group_by(found.c.document_key)
+    key = occurrences.c.document_key
+    if "counts" in occurrences.c:
+        return sa.select(key, Spelled("total_of_counts", BIGINT, occurrences.c.counts).label("length"))
+    return sa.select(key, total(occurrences.c["count"]).label("length")).group_by(key)
 
 
 def signed(documents: Relation, sign: int = 1) -> Select:

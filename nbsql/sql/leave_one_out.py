@@ -36,7 +36,7 @@ class LeftOut:
 
 def _terms(left_out: LeftOut, counts: Relation, model: Record) -> Relation:
     """Each document's terms that are in the vocabulary, with what it added to their counts."""
-    documents, found = left_out.documents, counting.valued(left_out.occurrences, model)
+    found = counting.valued(left_out.documents, left_out.occurrences, model)
     rate = counts.c.weighted_occurrences / counts.c.T_c
     pooled = (
         sa.select(
@@ -49,17 +49,15 @@ def _terms(left_out: LeftOut, counts: Relation, model: Record) -> Relation:
     )
     return (
         sa.select(
-            *pick(documents, "document_key label_id weight copies"),
-            *pick(found, "term count"),
+            *pick(found, "document_key label_id weight copies term count"),
             *pick(pooled, "n_k rates"),
             *named(
-                added=documents.c.weight * found.c.value,
+                added=found.c.weight * found.c.value,
                 value=estimates.term_value(found.c["count"], model),
-                known=pooled.c.documents > documents.c.copies,
+                known=pooled.c.documents > found.c.copies,
             ),
         )
-        .join_from(found, documents, documents.c.document_key == found.c.document_key)
-        .join(pooled, pooled.c.term == found.c.term)
+        .join_from(found, pooled, pooled.c.term == found.c.term)
         .cte("own_terms")
     )
 

@@ -52,6 +52,8 @@ class PostgresDialect(Dialect):
             "FROM generate_series({1}, {2}) AS n, generate_series(1, length({0}) - n + 1) AS i)"
         ),
         "shift_right": "({0} >> {1})",
+        # Most counts are 1, and removing those costs less than unnesting them.
+        "total_of_counts": "cardinality({0}) + (SELECT coalesce(sum(n - 1), 0) FROM unnest(array_remove({0}, 1)) AS n)",
         "unicode_lower": SCHEMA + "._lower({0})",
         "unicode_words": SCHEMA + "._unicode_words({0})",
         "wanted_words": "ARRAY(SELECT w FROM unnest({0}) AS w WHERE length(w) BETWEEN 1 AND {1} AND w <> ALL ({2}))",
