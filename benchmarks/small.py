@@ -13,6 +13,10 @@ from benchmarks.corpora import Corpus
 from benchmarks.harness import Bench, Clock, duration, header, median_seconds, row
 
 _RUNS = 60
+_CHANGES = {
+    "Sync, 1% edited": "UPDATE train SET text = text || ' edited' WHERE id % 100 = 0",
+    "Sync, 1% rewritten": "UPDATE train SET text = o.text FROM train AS o WHERE o.id = train.id + 1 AND o.id % 100 = 2",
+}
 
 
 def _against_peers(bench: Bench, labels: list[str], texts: list[str]) -> None:
@@ -63,17 +67,18 @@ def _at_two_sizes(bench: Bench, engine: str, url: str, labels: list[str], texts:
             model, clock = db.model("m"), Clock()
             with clock("train"), db:
                 model.train(table="train")
-            Place(engine, url).sql("UPDATE train SET text = text || ' edited' WHERE id % 100 = 0")
-            with clock("sync"), db:
-                assert model.sync(table="train").replaced
+            for change, statement in _CHANGES.items():
+                Place(engine, url).sql(statement)
+                with clock(change), db:
+                    assert model.sync(table="train").replaced
             jobs = (
                 lambda run, model=model: model.train([texts[run]], [labels[run]], ids=[f"new {run}"]),
                 lambda run, model=model: model.predict(texts[run]),
                 lambda run, model=model: model.forget(run * 97),
             )
             small = [duration(median_seconds(job, _RUNS)) for job in jobs]
-        share = clock.seconds["sync"] / clock.seconds["train"]
-        row(engine, corpus, *small, f"{duration(clock.seconds['sync'])} ({share:.0%} of training)")
+        syncs = (clock.seconds[change] for change in _CHANGES)
+        row(engine, corpus, *small, *(f"{duration(each)} ({each / clock.seconds['train']:.0%})" for each in syncs))
 
 
 def _command_line(bench: Bench, text: str) -> None:
@@ -100,6 +105,6 @@ def run(bench: Bench) -> None:
     labels, texts = map(list, zip(*pairs[::20], strict=True))
     _against_peers(bench, labels, texts)
     _command_line(bench, texts[0])
-    header("Engine", "Corpus", "Add one", "Score one", "Forget one", "Sync after 1% changed")
+    header("Engine", "Corpus", "Add one", "Score one", "Forget one", *_CHANGES)
     _at_two_sizes(bench, "postgres", bench.postgres, labels, texts)
     _at_two_sizes(bench, "duckdb", str(bench.folder / "small.duckdb"), labels, texts)

@@ -146,3 +146,12 @@ def test_a_corrected_copy_of_a_source_with_no_ids_is_pointed_out(model):
     [note] = model.train([*texts[1:], "new"], ["y", "x"] * 10).notes
     assert note.startswith("19 of the added documents")
     assert model.train([f"v{n}" for n in range(20)], ["x", "y"] * 10).notes == []
+
+
+@pytest.mark.core
+def test_a_replacement_that_changes_no_count_is_still_stored(place, model):
+    model.train(["aa bb", "cc"], ["x", "y"], ids=[1, 2])
+    before = model.predict("aa")
+    assert model.train(["bb, aa"], ["x"], ids=[1]).replaced == 1
+    assert model.train(["bb, aa"], ["x"], ids=[1]).unchanged == 1
+    assert model.predict("aa") == before

@@ -51,7 +51,7 @@ class Layout:
         return value if self.last_label is None else either(self.last_label >= slot, value)
 
     def spread(self, prefix: str, slot: Expr, value: Expr) -> list[sa.Label[float]]:
-        return [self.if_used(i, sa.func.max(value).filter(slot == i)).label(f"{prefix}{i}") for i in range(self.width)]
+        return [self.if_used(i, sa.func.max(either(slot == i, value))).label(f"{prefix}{i}") for i in range(self.width)]
 
     def placed(self, rows: Relation) -> Relation:
         slot = rows.c.label_id % self.width

@@ -194,7 +194,9 @@ def _apply(
         stored = routine.dialect.occurrence_table("stored")
         old_occurrences = sa.select(stored).where(stored.c.model_id == model.model_id, is_leaving(stored))
         both = sa.union_all(sa.select(new_occurrences), old_occurrences).subquery("moved_terms")
-        routine.stage("delta", counting.term_counts(moved, both, model, tally.weighted))
+        net = counting.term_counts(moved, both, model, tally.weighted).subquery("net")
+        # An edited text takes away and brings back mostly the same terms.
+        routine.stage("delta", sa.select(net).where(sa.or_(*(net.c[name] != 0 for name in SUMS))))
         routine.delete(routine.dialect.occurrence_table, model.model_id, is_leaving)
     vocabulary = _merge_counts(routine, model, delta)
     _merge_labels(routine, model, label_ids, moved, delta, tally.weighted)
