@@ -104,7 +104,7 @@ def upgrade() -> None:
 
     key = column("document_key", sa.BigInteger())
     if postgres:
-        # A row for each term would take five times the bytes, and longer to write than the text takes to tokenise.
+        # A row for each term would double a model's size, and take as long to write as the text takes to tokenise.
         lists = column("terms", sa.ARRAY(name)), column("counts", sa.ARRAY(sa.Integer))
         table("_occurrences", ["model_id", "document_key"], key, *lists)
         # Compressing the arrays, moving them out of line and sampling their elements would each slow a load.
