@@ -7,6 +7,7 @@ import pytest
 
 import nbsql
 from nbsql.engines.duckdb import files
+from nbsql.engines.duckdb.files import SharedFile
 
 
 def trained(path):
@@ -77,3 +78,12 @@ def test_a_file_that_is_no_database_is_left_alone(tmp_path):
         with nbsql.connect(path) as db, pytest.raises(nbsql.DatabaseError, match=name):
             db.model("m").train(["aa"], ["x"])
         assert path.read_text() == "label,text\nx,precious\n"
+
+
+def test_closing_frees_the_handle_in_the_closing_thread(tmp_path):
+    file = SharedFile(str(tmp_path / "m.duckdb"), {})
+    with file.connection(write=True):
+        handle = file._handle
+    file.release()
+    # This name, and the argument.
+    assert sys.getrefcount(handle) == 2

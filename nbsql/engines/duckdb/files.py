@@ -34,6 +34,7 @@ class SharedFile:
         self._writable = False
         self._users = 0
         self._last_use = 0.0
+        self._closings = 0
 
     @contextmanager
     def connection(self, write: bool) -> Iterator[duckdb.DuckDBPyConnection]:
@@ -69,7 +70,7 @@ class SharedFile:
             if self._handle.execute(stored).fetchall() == [(None,)]:
                 self._close()
                 raise DatabaseError(f"{self.path} is a data file, not a DuckDB database")
-            threading.Thread(target=self._close_when_idle, args=[self._handle], daemon=True).start()
+            threading.Thread(target=self._close_when_idle, args=[self._closings], daemon=True).start()
         return self._handle
 
     def _connect(self, write: bool) -> Any:
@@ -101,17 +102,20 @@ class SharedFile:
                 f"{self.path} is open in this process read-only or with other options: close that connection"
             ) from error
 
-    def _close_when_idle(self, handle: Any) -> None:
-        while self._handle is handle:
+    def _close_when_idle(self, closings: int) -> None:
+        """It keeps no reference to the handle: freeing one in a daemon thread, as Python exits, aborts the process."""
+        while self._closings == closings:
             time.sleep(_IDLE_SECONDS / 4)
             with self._state:
-                if self._handle is handle and not self._users and time.monotonic() - self._last_use > _IDLE_SECONDS:
+                is_idle = not self._users and time.monotonic() - self._last_use > _IDLE_SECONDS
+                if is_idle and self._closings == closings:
                     self._close()
 
     def _close(self) -> None:
         if self._handle is not None:
             self._handle.close()
         self._handle, self._writable = None, False
+        self._closings += 1
 
 
 _FILES: dict[tuple[int, Path], SharedFile] = {}
