@@ -124,15 +124,21 @@ class Layout:
             *pick(each, "known_terms length"),
         ).join_from(each, labels, labels.c.label_id == each.c.first_label + each.c.slot)
 
-    def best(self, rows: Select, completed: Relation, constant: Callable[[str, int], Expr], model: Record) -> Select:
+    def best(
+        self,
+        rows: Select,
+        completed: Relation,
+        constant: Callable[[str, int], Expr],
+        model: Record,
+        actual_id: Expr | None = None,
+    ) -> Select:
         """(position, place, probability, known_terms, log_score) with no row for each label, which is most of the cost.
 
         `rows` selects from `completed`, and `constant` gives a slot's intercept, label_weight and place in
-        code-point order, or NULL where there is no label. If it has a column `actual_id`, a label's, the result
-        also has `actual_probability`.
+        code-point order, or NULL where there is no label. Given the id of each document's actual label, the
+        result also has `actual_probability`.
         """
         slots = range(self.width)
-        actual = [c - completed.c.first_label for c in rows.selected_columns if c.name == "actual_id"]
         scored = self.fence(
             rows.with_only_columns(
                 *pick(completed, "position known_terms"),
@@ -144,7 +150,7 @@ class Layout:
                     for i in slots
                 ),
                 (completed.c.first_label + 1).label("first_place"),
-                *(slot.label("actual_slot") for slot in actual),
+                *([] if actual_id is None else named(actual_slot=actual_id - completed.c.first_label)),
                 *(constant("place", i).label(f"p{i}") for i in slots if not self.in_order),
             )
         ).subquery("scored")
@@ -159,7 +165,7 @@ class Layout:
         place = sa.case(*winners) if self.in_order else least(*(either(*winner) for winner in winners))
         rest = named(known_terms=both.c.known_terms, log_score=both.c.best)
         shares = {"probability": double(1)}
-        if actual:
+        if actual_id is not None:
             own = element(array(*(both.c[f"s{i}"] for i in slots), of=DOUBLE), both.c.actual_slot + 1)
             own_odds = scoring.odds(scoring.log_odds(both.c.best - own, both.c.softening, model))
             shares["actual_probability"] = either(both.c.actual_slot.between(0, self.width - 1), own_odds, 0)

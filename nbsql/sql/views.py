@@ -6,7 +6,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from nbsql.sql import weights
-from nbsql.sql.elements import Expr, Query, Relation, Select, all_but, bigint, named, pick, total
+from nbsql.sql.elements import TEXT, Expr, Query, Relation, Select, all_but, bigint, named, null, pick, total
 from nbsql.sql.estimates import Estimate
 from nbsql.sql.tables import DOCUMENTS, LABELS, MODELS, SETTING_COLUMNS, Table, by_term
 
@@ -18,7 +18,9 @@ class View(NamedTuple):
 
 
 def views(
-    occurrences: Table, staleness: Callable[[Relation], Expr], readable: Callable[[Relation], Expr]
+    occurrences: Table,
+    staleness: Callable[[Relation], Expr] = lambda models: null(TEXT),
+    readable: Callable[[Relation], Expr] = lambda models: sa.true(),
 ) -> list[View]:
     """`staleness` says why a row of the models table is behind its source, and `readable` tells the reader so."""
     counted = weights.every_model(readable)

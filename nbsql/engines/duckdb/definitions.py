@@ -17,7 +17,6 @@ from nbsql.sql.elements import (
     Query,
     Record,
     Select,
-    null,
     slot,
 )
 
@@ -96,9 +95,7 @@ def _macros() -> Iterator[tuple[str, str, str, str]]:
 @cache
 def statements() -> list[str]:
     """With a slot for each name in the schema."""
-    stored = views.views(
-        DIALECT.occurrence_table, staleness=lambda models: null(TEXT), readable=lambda models: sa.true()
-    )
+    stored = views.views(DIALECT.occurrence_table)
     objects = [("VIEW", view.name, f" AS {DIALECT.compile(view.query)}", view.comment) for view in stored]
     return [
         statement

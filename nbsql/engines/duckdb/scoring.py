@@ -99,9 +99,12 @@ def _wide(layout: side_by_side.Layout, shape: Shape) -> Select:
         .where(sa.func.trim(source.c.label) != "")
         .subquery("actual")
     )
+    actual_id = None
     if shape == "tally":
-        rows = rows.join(actual, actual.c.position == completed.c.position).add_columns(actual.c.actual_id)
-    best = layout.best(rows, completed, lambda name, index: blocks.c[f"{name}{index}"], MODEL).subquery("best")
+        rows, actual_id = rows.join(actual, actual.c.position == completed.c.position), actual.c.actual_id
+    best = layout.best(rows, completed, lambda name, index: blocks.c[f"{name}{index}"], MODEL, actual_id).subquery(
+        "best"
+    )
     with_names = sa.select(best.c.position).join_from(best, labels, labels.c.place == best.c.place)
     if shape == "tally":
         outcomes = with_names.join(actual, actual.c.position == best.c.position).add_columns(

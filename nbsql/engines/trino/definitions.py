@@ -2,20 +2,15 @@
 
 from functools import cache
 
-import sqlalchemy as sa
-
 from nbsql.engines.trino.dialect import DIALECT
 from nbsql.engines.trino.storage import Schema
 from nbsql.sql import views
 from nbsql.sql.dialect import fill
-from nbsql.sql.elements import TEXT, null
 
 
 @cache
 def by_name() -> dict[str, views.View]:
-    stored = views.views(
-        DIALECT.occurrence_table, staleness=lambda models: null(TEXT), readable=lambda models: sa.true()
-    )
+    stored = views.views(DIALECT.occurrence_table)
     return {view.name: view for view in stored}
 
 
