@@ -61,6 +61,20 @@ def test_more_labels_than_fit_side_by_side(place, model, chosen):
     assert_every_path(place, model, Reference([d for id, d in enumerate(documents) if id not in gone], **chosen))
 
 
+@pytest.mark.parametrize("labels", [2, 40, 140])
+def test_the_top_labels_in_bulk_are_those_of_one_text_even_in_a_tie(place, model, labels):
+    train(model, made_up_documents(190, labels=labels), priors="uniform")
+    place.table("t", "id INTEGER, text TEXT", list(enumerate(TEXTS + PADDING)))
+    place.sql("UPDATE nbsql._models SET temperature = 2, length_exponent = 0.5, gap_exponent = 0.75")
+    columns = ("label", "rank", "probability", "log_score")
+    for top in (1, 3, 12):
+        each = [row for text in TEXTS + PADDING for row in model.predict(text, top=top)]
+        expected = [pytest.approx(tuple(row[name] for name in columns), abs=1e-9) for row in each]
+        assert [tuple(row[name] for name in columns) for row in model.predict(TEXTS + PADDING, top=top)] == expected
+        call = f"nbsql.predict_query('m', 'SELECT id, text FROM t', top := {top})"
+        assert place.sql(f"SELECT {', '.join(columns)} FROM {call} ORDER BY id, rank") == expected
+
+
 @pytest.mark.parametrize("chosen", [{}, {"event_model": "bernoulli"}, {"smoothing": "corpus"}], ids=str)
 def test_a_small_write_to_a_large_model_is_seen_at_once(place, model, chosen):
     documents = made_up_documents(300)
@@ -157,6 +171,11 @@ def test_the_sql_functions_read_the_callers_columns_whatever_their_names(place, 
     for columns in (f'id, "{column}" AS body', f'"{column}" AS text, id'):
         in_bulk = f"SELECT id, label FROM nbsql.predict_query('one', 'SELECT {columns} FROM t') ORDER BY id"
         assert place.sql(in_bulk) == [("1", "x"), ("2", "y"), ("3", "x")]
+
+
+def test_a_query_of_texts_alone_is_scored_in_sql(place, model):
+    model.train(["aa", "bb"], ["x", "y"])
+    assert place.sql("SELECT id, label FROM nbsql.predict_query('m', 'SELECT ''bb'' AS body')") == [(None, "y")]
 
 
 @pytest.mark.parametrize(

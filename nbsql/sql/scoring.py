@@ -143,10 +143,14 @@ def against_best(scored: Relation, calibration: Record, *by: Expr) -> Relation:
 
 
 def ranked(scored: Relation, calibration: Record) -> Relation:
-    """Adds probability and rank. Of labels that tie, the first in code-point order wins."""
+    """Adds probability and rank. Of labels that tie, the first in code-point order wins.
+
+    Where unlikely labels have been left out, a column `block_odds` must add up to the odds of all.
+    """
     compared = against_best(scored, calibration)
     rank = sa.func.row_number().over(partition_by=compared.c.position, order_by=[compared.c.behind, compared.c.label])
-    probability = compared.c.odds / sa.func.sum(compared.c.odds).over(partition_by=compared.c.position)
+    every_label = compared.c.get("block_odds", compared.c.odds)
+    probability = compared.c.odds / sa.func.sum(every_label).over(partition_by=compared.c.position)
     return sa.select(compared, *named(probability=probability, rank=sa.cast(rank, INTEGER))).subquery("ranked")
 
 

@@ -6,8 +6,7 @@ known by `first_label`, the id of its first; a term has rows only in the blocks 
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
-from operator import add
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -20,19 +19,12 @@ from nbsql.sql.elements import (
     Relation,
     Select,
     array,
-    double,
     either,
-    element,
     explode,
-    greatest,
-    least,
     named,
     pick,
 )
 from nbsql.sql.weights import Counted
-
-_NEGLIGIBLE = -50
-"""e to this power is lost in a sum that has a 1 in it."""
 
 
 @dataclass(frozen=True)
@@ -41,9 +33,10 @@ class Layout:
     one_block: bool
     in_order: bool = False
     """Label ids count from 0 in code-point order, so the first label to tie is the one that wins."""
+    many_documents: bool = False
+    """A query has many documents at once, and not one at a time."""
     fence: Callable[[Select], Select] = lambda query: query
     """Keeps an engine from copying a subquery's expressions into every place that uses them."""
-
     last_label: Expr | None = None
     """Where the width is fixed, this lets a planner drop the work of the slots that no label has."""
 
@@ -81,104 +74,65 @@ class Layout:
             ),
         ).group_by(*keys)
 
-    def completed(self, documents: Relation | None, blocks: Relation, sums: Relation, settings: Record) -> Relation:
-        """Every document with every block, and its totals over them. No `documents` means there is just one."""
+    def shared(self, query: Select, name: str) -> Relation:
+        """The rows in a form that `over_blocks` can read."""
+        return query.cte(name) if self.many_documents and not self.one_block else query.subquery(name)
+
+    def over_blocks(
+        self,
+        rows: sa.FromClause,
+        blocks: Relation,
+        position: Expr,
+        aggregate: Callable[[Expr], sa.Function[Any]],
+        values: dict[str, Expr],
+    ) -> tuple[sa.FromClause, dict[str, Expr]]:
+        """Each value aggregated over a document's rows in `blocks`, and what to select that from in place of `rows`."""
+        if self.one_block:
+            return rows, values
+        if not self.many_documents:
+            return rows, {name: aggregate(value).over() for name, value in values.items()}
+        # A window would sort and copy every one of these wide rows.
+        each = sa.select(blocks.c.position, *(aggregate(value).label(name) for name, value in values.items()))
+        whole = each.group_by(blocks.c.position).subquery(f"all_{blocks.name}")
+        return rows.outerjoin(whole, whole.c.position == position), {name: whole.c[name] for name in values}
+
+    def completed(self, documents: Relation | None, blocks: Relation, found: Select, settings: Record) -> Relation:
+        """Every document with every block, and its totals over them, given `sums`. No `documents` means just one."""
+        sums = self.shared(found, "sums")
         position: Expr = sa.cast(1, INTEGER) if documents is None else documents.c.position
         same = [] if documents is None else [sums.c.position == position]
         rows: sa.FromClause
         if self.one_block:
             first_label: Expr = sa.literal(0)
-            totals = Record(sums.c.items())
             rows = sums if documents is None else documents.outerjoin(sums, same[0])
         else:
             first_label = blocks.c.first_label
-            partition = None if documents is None else position
-            totals = Record({n: sa.func.sum(sums.c[n]).over(partition_by=partition) for n in scoring.TOTALS})
             rows = blocks if documents is None else documents.join(blocks, sa.true())
             rows = rows.outerjoin(sums, sa.and_(*same, sums.c.first_label == first_label))
+        rows, totals = self.over_blocks(rows, sums, position, sa.func.sum, {n: sums.c[n] for n in scoring.TOTALS})
         query = sa.select(
             *named(position=position, first_label=first_label),
-            *scoring.filled(totals, settings),
+            *scoring.filled(Record(totals), settings),
             *(sums.c[f"e{i}"] for i in range(self.width)),
         )
         return self.fence(query.select_from(rows)).subquery("completed")
 
+    def unpacked(self, rows: Select, **values: list[Expr]) -> Relation:
+        """The rows once for each `slot`, with its one of the values."""
+        arrays = {name: array(*each, of=DOUBLE) for name, each in values.items()}
+        slots = sa.literal(list(range(self.width)), sa.ARRAY(sa.Integer))
+        return explode("unpacked", rows.add_columns(*named(slot=slots, **arrays)), "slot", *arrays)
+
     def scores(self, completed: Relation, labels: Relation) -> Select:
         """As `scoring.scores`, given `weights.label_weights`."""
-        each = explode(
-            "unpacked",
-            sa.select(
-                *pick(completed, "position first_label known_terms length mass shared scale"),
-                *named(
-                    slot=sa.literal(list(range(self.width)), sa.ARRAY(sa.Integer)),
-                    evidence=array(*(completed.c[f"e{i}"] for i in range(self.width)), of=DOUBLE),
-                ),
-            ),
-            "slot",
-            "evidence",
-        )
+        rows = sa.select(*pick(completed, "position first_label known_terms length mass shared scale"))
+        each = self.unpacked(rows, evidence=[completed.c[f"e{i}"] for i in range(self.width)])
         return sa.select(
             each.c.position,
             labels.c.label,
             scoring.score(labels.c.intercept, labels.c.label_weight, each.c.evidence, each).label("score"),
             *pick(each, "known_terms length"),
         ).join_from(each, labels, labels.c.label_id == each.c.first_label + each.c.slot)
-
-    def best(
-        self,
-        rows: Select,
-        completed: Relation,
-        constant: Callable[[str, int], Expr],
-        model: Record,
-        actual_id: Expr | None = None,
-    ) -> Select:
-        """(position, place, probability, known_terms, log_score) with no row for each label, which is most of the cost.
-
-        `rows` selects from `completed`, and `constant` gives a slot's intercept, label_weight and place in
-        code-point order, or NULL where there is no label. Given the id of each document's actual label, the
-        result also has `actual_probability`.
-        """
-        slots = range(self.width)
-        scored = self.fence(
-            rows.with_only_columns(
-                *pick(completed, "position known_terms"),
-                scoring.softening(completed.c.length, model).label("softening"),
-                *(
-                    scoring.score(
-                        constant("intercept", i), constant("label_weight", i), completed.c[f"e{i}"], completed
-                    ).label(f"s{i}")
-                    for i in slots
-                ),
-                (completed.c.first_label + 1).label("first_place"),
-                *([] if actual_id is None else named(actual_slot=actual_id - completed.c.first_label)),
-                *(constant("place", i).label(f"p{i}") for i in slots if not self.in_order),
-            )
-        ).subquery("scored")
-        top = greatest(*(scored.c[f"s{i}"] for i in slots))
-        top = top if self.one_block else sa.func.max(top).over(partition_by=scored.c.position)
-        both = self.fence(sa.select(scored, *named(best=top, tied=top - scoring.tolerance(top)))).subquery("with_best")
-        logs = [scoring.log_odds(both.c.best - both.c[f"s{i}"], both.c.softening, model) for i in slots]
-        odds = _balanced_sum([sa.func.exp(greatest(each, _NEGLIGIBLE), type_=DOUBLE) for each in logs])
-        winners = [
-            (both.c[f"s{i}"] > both.c.tied, both.c.first_place + i if self.in_order else both.c[f"p{i}"]) for i in slots
-        ]
-        place = sa.case(*winners) if self.in_order else least(*(either(*winner) for winner in winners))
-        rest = named(known_terms=both.c.known_terms, log_score=both.c.best)
-        shares = {"probability": double(1)}
-        if actual_id is not None:
-            own = element(array(*(both.c[f"s{i}"] for i in slots), of=DOUBLE), both.c.actual_slot + 1)
-            own_odds = scoring.odds(scoring.log_odds(both.c.best - own, both.c.softening, model))
-            shares["actual_probability"] = either(both.c.actual_slot.between(0, self.width - 1), own_odds, 0)
-        if self.one_block:
-            return sa.select(both.c.position, *named(place=place, **{n: x / odds for n, x in shares.items()}), *rest)
-        merged = named(place=sa.func.min(place), **{n: sa.func.max(x) / sa.func.sum(odds) for n, x in shares.items()})
-        return sa.select(both.c.position, *merged, *rest).group_by(both.c.position, both.c.known_terms, both.c.best)
-
-
-def _balanced_sum(terms: list[Expr]) -> Expr:
-    """In brackets of 16, since engines limit how deep an expression may be."""
-    groups: list[Expr] = [sa.Grouping(reduce(add, terms[i : i + 16])) for i in range(0, len(terms), 16)]
-    return reduce(add, groups)
 
 
 def placed_labels(counted: Counted) -> Select:

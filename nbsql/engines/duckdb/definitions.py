@@ -5,7 +5,7 @@ from functools import cache
 
 import sqlalchemy as sa
 
-from nbsql.engines.duckdb import one_text
+from nbsql.engines.duckdb import one_text, wide
 from nbsql.engines.duckdb.dialect import DIALECT
 from nbsql.engines.duckdb.one_text import MODEL
 from nbsql.sql import explaining, opening, scoring, terms, views, weights
@@ -17,6 +17,7 @@ from nbsql.sql.elements import (
     Query,
     Record,
     Select,
+    all_but,
     slot,
 )
 
@@ -32,10 +33,12 @@ def _checked(query: Query, model: Record) -> Select:
 
 
 _GIVEN = """(
-SELECT row_number() OVER () AS position, if(swapped, c1, c0) AS id, if(swapped, c0, c1) AS text
-FROM (SELECT CAST(c0 AS TEXT) AS c0, CAST(c1 AS TEXT) AS c1 FROM query(the_query) AS given (c0, c1)), (
-    SELECT if(len(names) = 2, names[1] = 'text' OR names[2] = 'id', error('the query must give two columns: id, text'))
-        AS swapped
+SELECT row_number() OVER () AS position, if(text_first, c1, c0) AS id, if(text_first, c0, c1) AS text
+FROM (
+    SELECT CAST(c0 AS TEXT) AS c0, CAST(c1 AS TEXT) AS c1 FROM (SELECT *, NULL FROM query(the_query)) AS given (c0, c1)
+), (
+    SELECT CASE len(names) WHEN 1 THEN true WHEN 2 THEN names[1] = 'text' OR names[2] = 'id'
+        ELSE error('the query must give two columns: id, text') END AS text_first
     FROM (
         SELECT json_keys(lower(to_json(no_row))) AS names
         FROM (SELECT 1) LEFT JOIN (FROM query(the_query) LIMIT 0) AS no_row ON true
@@ -48,9 +51,16 @@ def _for_query(model: Record, counted: weights.Counted) -> Select:
     columns = (sa.column("position", BIGINT), sa.column("id", TEXT), sa.column("text", TEXT))
     given = sa.table(sa.quoted_name(_GIVEN, quote=False), *columns).alias("given")
     documents = sa.select(given, *terms.NO_TERMS).cte("documents")
-    found = DIALECT.occurrences(documents, model, sa.false()).cte("occurrences")
-    scored = scoring.scores(sa.select(documents.c.position, documents.c.id).subquery("ids"), found, counted, model)
-    return scoring.predictions(scored.subquery("scored"), model, _TOP, _FLOOR, "id")
+    occurrences = DIALECT.occurrences(documents, model, sa.false()).cte("occurrences")
+    needed = counted.only(lambda term: term.in_(sa.select(occurrences.c.term).distinct()))
+    found = sa.union_all(sa.select(occurrences), wide.SEEMS_LARGE).subquery("found")
+    layout, labels = wide.layout(32, one_block=False), wide.labels(counted).cte("scoring_labels")
+    packed = wide.packed(layout, needed, labels).cte("packed_weights").prefix_with("MATERIALIZED")
+    blocks = wide.blocks(layout, labels).cte("blocks")
+    leaders = wide.contest(layout, documents, found, packed, blocks, model).leading(_TOP, labels).subquery("leaders")
+    best = scoring.predictions(leaders, model, _TOP, _FLOOR, "position").subquery("best")
+    rows = sa.select(documents.c.id, *all_but(best, "position"))
+    return rows.join_from(best, documents, documents.c.position == best.c.position)
 
 
 def _macros() -> Iterator[tuple[str, str, str, str]]:

@@ -51,6 +51,7 @@ class DuckDialect(Dialect):
         "matches": "regexp_matches({0}, {1})",
         "md5": "md5({0})",
         "normalize": "nfc_normalize({0})",
+        "nth_largest": "list_sort({0}, 'DESC', 'NULLS LAST')[{1}]",
         "pieces": (
             "flatten(list_transform(range({1}, {2} + 1), lambda n: "
             "list_transform(range(1, length({0}) - n + 2), lambda i: '#' || substr({0}, i, n))))"

@@ -7,7 +7,7 @@ column, it adds the text itself to every key and copies it into every row that i
 import sqlalchemy as sa
 
 from nbsql.engines.duckdb.dialect import DIALECT
-from nbsql.engines.duckdb.scoring import SEEMS_LARGE
+from nbsql.engines.duckdb.wide import SEEMS_LARGE
 from nbsql.sql import explaining, scoring, side_by_side, weights
 from nbsql.sql.elements import (
     BIGINT,
@@ -68,4 +68,4 @@ def scores(model: Record, every_model: weights.Counted) -> Select:
     known = _narrowed(sa.select(packed, *all_but(found, "model term")).join_from(found, packed, same))
     labels = weights.label_weights(every_model.of(MODEL)).cte("label_weights")
     blocks = sa.select(_LAYOUT.placed(labels).c.first_label).distinct().subquery("blocks")
-    return _LAYOUT.scores(_LAYOUT.completed(None, blocks, _LAYOUT.sums(known, known).subquery("sums"), model), labels)
+    return _LAYOUT.scores(_LAYOUT.completed(None, blocks, _LAYOUT.sums(known, known), model), labels)

@@ -1,50 +1,26 @@
-"""Scoring a staged source on DuckDB, where laying the weights side by side is quick enough to do for each job."""
+"""Scoring a staged source on DuckDB: a small one by a join to the counts, and a large one side by side."""
 
+from dataclasses import replace
 from functools import cache
 
 import sqlalchemy as sa
 
-from nbsql.engines.base import Row
+from nbsql.engines.duckdb import wide
 from nbsql.engines.duckdb.dialect import DIALECT
 from nbsql.engines.duckdb.pruning import suited_to
 from nbsql.engines.duckdb.runner import DuckRunner
 from nbsql.engines.runner import compiled
-from nbsql.sql import evaluation, flat_scoring, scoring, side_by_side, tables, weights
-from nbsql.sql.elements import (
-    DOUBLE,
-    INTEGER,
-    TEXT,
-    Query,
-    Relation,
-    Select,
-    SqlType,
-    column_types,
-    named,
-    pick,
-    scalar,
-    slot,
-    slot_relation,
-)
+from nbsql.sql import evaluation, flat_scoring, scoring, tables, weights
+from nbsql.sql.elements import Query, Relation, Select, column_types, named, pick, slot, slot_relation
 from nbsql.sql.flat_scoring import MODEL, OPTIONS, SOURCE, Shape
+from nbsql.sql.side_by_side import Layout
 
-_CONSTANTS = ("intercept", "label_weight")
-SEEMS_LARGE = (
-    sa.select(*named(position=0, term=sa.cast(sa.column("range"), TEXT), count=0))
-    .select_from(sa.func.range(10**9))
-    .limit(scalar(sa.select(sa.literal(0))))
-)
-"""No occurrences, but a large estimate, or DuckDB would take a text for one term and build its hash table on those."""
-_WIDEST = 128
+_WIDEST, _BLOCK = 128, 64
+"""The most labels that one block takes, and the width of each where there are more."""
 _FEW_BYTES = 500_000
 """Up to here, a join to the counts costs less than laying them side by side."""
 
-
-@cache
-def _labels() -> Select:
-    """With ids that count from 0 in code-point order."""
-    labels = side_by_side.placed_labels(weights.one_model(MODEL)).subquery("placed")
-    renumbered = named(label_id=labels.c.place - 1, stored_id=labels.c.label_id)
-    return sa.select(*renumbered, *pick(labels, "label place intercept label_weight")).order_by(labels.c.place)
+_LABELS = wide.labels(weights.one_model(MODEL))
 
 
 def _staged(name: str, query: Query) -> Relation:
@@ -57,62 +33,37 @@ def _occurrences() -> Query:
 
 
 @cache
-def _packed(layout: side_by_side.Layout) -> Select:
-    labels, sparse = _staged("scoring_labels", _labels()), weights.weights(weights.one_model(MODEL)).subquery("weights")
-    renumbered = sa.select(labels.c.label_id, *pick(sparse, "term weight term_weight")).join_from(
-        sparse, labels, labels.c.stored_id == sparse.c.label_id
-    )
-    packed = layout.pack(renumbered.subquery("renumbered")).subquery("packed")
-    # Sums run faster over zeros than over NULLs.
-    return sa.select(*(sa.func.coalesce(c, 0).label(c.name) if c.name[1:].isdigit() else c for c in packed.c))
-
-
-def _blocks(layout: side_by_side.Layout, labels: list[Row]) -> str:
-    """The labels' constants side by side. A slot past the last label is NULL."""
-    rows = []
-    for first in range(0, len(labels), layout.width):
-        block = [*labels[first : first + layout.width], *[{}] * layout.width][: layout.width]
-        values = (DIALECT.literal(label.get(name), DOUBLE) for name in _CONSTANTS for label in block)
-        rows.append(f"({first}, {', '.join(values)})")
-    return f"FROM (VALUES {', '.join(rows)}) AS blocks ({', '.join(_block_columns(layout))})"
-
-
-def _block_columns(layout: side_by_side.Layout) -> dict[str, SqlType]:
-    return {"first_label": INTEGER} | {f"{name}{i}": DOUBLE for name in _CONSTANTS for i in range(layout.width)}
+def _laid_out(layout: Layout) -> dict[str, Select]:
+    labels = _staged("scoring_labels", _LABELS)
+    return {"packed": wide.packed(layout, weights.one_model(MODEL), labels), "blocks": wide.blocks(layout, labels)}
 
 
 @cache
-def _wide(layout: side_by_side.Layout, shape: Shape) -> Select:
-    labels, packed = _staged("scoring_labels", _labels()), _staged("packed", _packed(layout))
-    source, blocks = tables.source(), slot_relation("stage", "blocks", _block_columns(layout))
-    terms = scoring.valued(_staged("found", _occurrences()), MODEL).subquery("terms")
-    sums = layout.sums(terms, packed, terms.c.position).join_from(terms, packed, packed.c.term == terms.c.term)
-    documents = sa.select(source.c.position).subquery("documents")
-    completed = layout.completed(documents, blocks, sums.subquery("sums"), MODEL)
+def _wide(layout: Layout, shape: Shape) -> Select:
+    source, labels = tables.source(), _staged("scoring_labels", _LABELS)
+    packed, blocks = (_staged(*stage) for stage in _laid_out(layout).items())
+    contest = wide.contest(layout, source, _staged("found", _occurrences()), packed, blocks, MODEL)
     if shape == "top":
-        return flat_scoring.finish(layout.scores(completed, labels).subquery("scored"), shape)
-    own_block = sa.true() if layout.one_block else blocks.c.first_label == completed.c.first_label
-    rows = sa.select(completed).join_from(completed, blocks, own_block)
+        return flat_scoring.finish(contest.leading(OPTIONS.top, labels).subquery("leaders"), shape)
+    if shape == "best":
+        best = contest.best().subquery("best")
+        label = scoring.if_sure(labels.c.label, best.c.probability, OPTIONS.min_probability)
+        columns = (best.c.position, label.label("label"), *pick(best, "probability known_terms"))
+        return sa.select(*columns).join_from(best, labels, labels.c.place == best.c.place)
     actual = (
         sa.select(source.c.position, *named(actual=source.c.label, actual_id=labels.c.label_id))
         .outerjoin_from(source, labels, labels.c.label == source.c.label)
         .where(sa.func.trim(source.c.label) != "")
         .subquery("actual")
     )
-    actual_id = None
-    if shape == "tally":
-        rows, actual_id = rows.join(actual, actual.c.position == completed.c.position), actual.c.actual_id
-    best = layout.best(rows, completed, lambda name, index: blocks.c[f"{name}{index}"], MODEL, actual_id).subquery(
-        "best"
+    labelled = contest.rows.join(actual, actual.c.position == contest.completed.c.position)
+    best = replace(contest, rows=labelled).best(actual.c.actual_id).subquery("best")
+    outcomes = (
+        sa.select(actual.c.actual, labels.c.label.label("predicted"), *pick(best, "probability actual_probability"))
+        .join_from(best, labels, labels.c.place == best.c.place)
+        .join(actual, actual.c.position == best.c.position)
     )
-    with_names = sa.select(best.c.position).join_from(best, labels, labels.c.place == best.c.place)
-    if shape == "tally":
-        outcomes = with_names.join(actual, actual.c.position == best.c.position).add_columns(
-            actual.c.actual, labels.c.label.label("predicted"), *pick(best, "probability actual_probability")
-        )
-        return evaluation.tally(outcomes.subquery("outcomes"))
-    label = scoring.if_sure(labels.c.label, best.c.probability, OPTIONS.min_probability)
-    return with_names.add_columns(label.label("label"), *pick(best, "probability known_terms"))
+    return evaluation.tally(outcomes.subquery("outcomes"))
 
 
 def statements(runner: DuckRunner, shape: Shape, columns: str = "") -> list[str]:
@@ -132,14 +83,15 @@ def statements(runner: DuckRunner, shape: Shape, columns: str = "") -> list[str]
 
     if size <= _FEW_BYTES:
         return [statement(flat_scoring.query(DIALECT, shape), {})]
-    runner.stages["scoring_labels"] = runner.stage("scoring_labels", runner.sql(_labels()))
-    labels = runner.fetch(f"FROM {runner.stages['scoring_labels']} ORDER BY place")
-    layout = side_by_side.Layout(min(len(labels), _WIDEST), one_block=len(labels) <= _WIDEST, in_order=True)
-    runner.stages["blocks"] = runner.stage("blocks", _blocks(layout, labels))
-    runner.stages["packed"] = runner.stage("packed", runner.sql(_packed(layout)))
+    runner.stages["scoring_labels"] = runner.stage("scoring_labels", runner.sql(_LABELS))
+    [(labels,)] = runner.execute(f"SELECT count(*) FROM {runner.stages['scoring_labels']}")
+    layout = wide.layout(labels if labels <= _WIDEST else _BLOCK, one_block=labels <= _WIDEST)
+    for name, query in _laid_out(layout).items():
+        runner.stages[name] = runner.stage(name, runner.sql(query))
     queries = []
-    for batches in runner.batches("source", row_bytes=64 + (16 if shape == "top" else 2) * len(labels)):
-        found = f"({runner.united(_occurrences(), ('source',), batches)} UNION ALL ({compiled(SEEMS_LARGE, DIALECT)}))"
+    for batches in runner.batches("source", row_bytes=64 + (4 if shape == "top" else 2) * labels):
+        occurrences = runner.united(_occurrences(), ("source",), batches)
+        found = f"({occurrences} UNION ALL ({compiled(wide.SEEMS_LARGE, DIALECT)}))"
         cut = " UNION ALL ".join(f"(FROM {source} WHERE position BETWEEN {b.low} AND {b.high})" for b in batches)
         queries.append(statement(_wide(layout, shape), {"found": found, "source": f"({cut})"}))
     return queries

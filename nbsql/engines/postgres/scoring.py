@@ -27,6 +27,7 @@ from nbsql.sql.elements import (
     slot_relation,
 )
 from nbsql.sql.routine import Routine
+from nbsql.sql.winners import Contest
 
 LOOKED_UP = (
     f"LATERAL (SELECT * FROM {SCHEMA}._packed_weights AS stored "
@@ -42,7 +43,7 @@ def _completed(document: Record, model: Record, blocks: Relation, layout: side_b
     terms = layout.fence(scoring.valued(found, model)).subquery("terms")
     rows = slot_relation("stage", "packed", packed.PACKED.columns)
     sums = layout.sums(terms, rows).join_from(terms, rows, rows.c.term == terms.c.term)
-    return layout.completed(None, blocks, sums.subquery("sums"), model)
+    return layout.completed(None, blocks, sums, model)
 
 
 def _blocks(last_label: Expr) -> Relation:
@@ -159,7 +160,7 @@ def _score_by_packed(routine: Routine) -> None:
         def constant(name: str, index: int) -> Expr:
             return element(constants.fields[name], index + 1 if one_block else completed.c.first_label + (index + 1))
 
-        found = layout.fence(layout.best(sa.select(completed), completed, constant, model)).subquery("best")
+        found = layout.fence(Contest(layout, sa.select(completed), completed, constant, model).best()).subquery("best")
         label = element(constants.in_order, found.c.place, TEXT)
         sure = scoring.if_sure(label, found.c.probability, options.min_probability)
         return sa.select(sure.label("label"), *pick(found, "probability known_terms log_score"), *named(rank=1))
