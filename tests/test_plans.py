@@ -82,6 +82,20 @@ def test_bulk_scoring_reads_the_weights_once_and_a_small_query_does_not(place):
 
 
 @pytest.mark.engines("postgres")
+@pytest.mark.parametrize("chosen", [{"smoothing": "corpus"}, {"event_model": "complement"}], ids=str)
+def test_a_tuned_model_needs_no_pass_over_its_counts_after_a_small_write(place, chosen):
+    place.db.model("m").train(documents(1000), **chosen)
+    with place.sqlalchemy_engine().connect() as connection:
+        model = nbsql.connect(connection).model("m")
+        with reads(connection) as done:
+            model.train(["w1 w2 new"], ["label0"], ids=["new"])
+        assert max(read for _, read in done.values()) < 200, done
+        with reads(connection) as done:
+            model.predict("w1 w2 w4")
+        assert done["_counts"] == (0, 0)
+
+
+@pytest.mark.engines("postgres")
 def test_classify_over_a_table_runs_in_parallel(place):
     place.db.model("m").train(documents(10))
     place.table("inbox", "id INTEGER, label TEXT, text TEXT", documents(500))

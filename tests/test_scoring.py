@@ -52,7 +52,15 @@ def test_scores_and_views(place, model, chosen):
     assert {(c, k): theta for c, k, theta in view} == pytest.approx(expected, abs=1e-12)
 
 
-@pytest.mark.parametrize("chosen", [{}, {"event_model": "complement", "weighting": "log"}], ids=str)
+STORED_FORMS = [
+    {},
+    {"event_model": "complement", "weighting": "log"},
+    {"event_model": "bernoulli"},
+    {"smoothing": "corpus"},
+]
+
+
+@pytest.mark.parametrize("chosen", STORED_FORMS, ids=str)
 def test_more_labels_than_fit_side_by_side(place, model, chosen):
     documents = made_up_documents(190, labels=140)
     train(model, documents, **chosen)
@@ -75,15 +83,19 @@ def test_the_top_labels_in_bulk_are_those_of_one_text_even_in_a_tie(place, model
         assert place.sql(f"SELECT {', '.join(columns)} FROM {call} ORDER BY id, rank") == expected
 
 
-@pytest.mark.parametrize("chosen", [{}, {"event_model": "bernoulli"}, {"smoothing": "corpus"}], ids=str)
+@pytest.mark.parametrize(
+    "chosen", [*STORED_FORMS, {"min_df": 2, "event_model": "complement"}, {"min_df": 2, "smoothing": "corpus"}], ids=str
+)
 def test_a_small_write_to_a_large_model_is_seen_at_once(place, model, chosen):
     documents = made_up_documents(300)
     train(model, documents, **chosen)
-    documents.append(("new", "w1 unknown", 1))
-    train(model, documents[-1:], first_id=300)
-    reference = Reference(documents, **chosen)
+    added = [("new", "w1 unknown once4", 1), ("rare", "lonely", 1)]
+    train(model, added, first_id=300)
+    model.forget(4)
+    reference = Reference([*documents[:4], *documents[5:], *added], **chosen)
 
     assert_every_path(place, model, reference)
+    assert not any(model.check().column("mismatches"))
     loss = -math.log(reference.probabilities(TEXTS[0])["label1"])
     assert model.evaluate(TEXTS[:1], ["label1"]).log_loss == pytest.approx(loss)
 

@@ -76,7 +76,6 @@ def upgrade() -> None:
         column("documents", sa.BigInteger()),
         column("vocabulary_size", sa.BigInteger()),
         column("last_document_key", sa.BigInteger()),
-        column("unpacked_changes", sa.BigInteger()),
         column("follows", sa.Text(), nullable=True),
     )
     table(

@@ -124,7 +124,7 @@ def create(routine: Routine, name: Expr) -> None:
         "id_type": "text",
         "label_type": "text",
         "version": settling.now(),
-        **dict.fromkeys(("documents", "vocabulary_size", "last_document_key", "unpacked_changes"), 0),
+        **dict.fromkeys(("documents", "vocabulary_size", "last_document_key"), 0),
     }
     row = {column: sa.cast(values.get(column, sa.null()), kind) for column, kind in MODELS.columns.items()}
     routine.insert(MODELS, sa.select(*named(**row)))
@@ -155,7 +155,7 @@ def _prepare(routine: Routine) -> None:
         other_terms = sa.and_(differ(*(s.name for s in SETTINGS if s.needs_text)), model.documents > 0)
         change = routine.values("change", any=differ(*SETTING_COLUMNS), terms=sa.or_(outdated, other_terms))
         with routine.when(change.any):
-            routine.update(model.model_id, **wanted.fields, **settling.UNCALIBRATED, unpacked_changes=settling.ALL)
+            routine.update(model.model_id, **wanted.fields, **settling.UNCALIBRATED)
             with routine.when(sa.and_(differ("weighting"), model.documents > 0)):
                 routine.call(settling._recount, model=name)
         routine.give(

@@ -153,8 +153,11 @@ class Dialect:
     def counts_changed(self, routine: Routine, model: Record, changed: Relation, documents: Record) -> None:
         """Add the steps that follow a change to the counts of the terms in `changed`."""
 
-    def settled(self, routine: Routine, model: Record) -> None:
-        """Add the last steps of every write."""
+    def selection_changed(self, routine: Routine, model: Record, changed: Relation, afresh: Expr) -> None:
+        """Add the steps that follow when the terms in `changed` have entered or left the vocabulary."""
+
+    def settled(self, routine: Routine, model: Record, afresh: Expr) -> None:
+        """Add the last steps of every write. `afresh` holds if it changed the settings, or most of the model."""
 
     def dropping(self, routine: Routine, name: Expr) -> None:
         """Add the steps that come before a model is dropped."""

@@ -1,5 +1,6 @@
 """The few SQL constructs that Core lacks: slots that are filled when a statement runs, and engine-spelled forms."""
 
+import operator
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -109,7 +110,18 @@ def explode(name: str, rows: Query, *arrays: str) -> Relation:
 
 def by_settings(*cases: tuple[Expr, Any], otherwise: Any, kind: SqlType = DOUBLE) -> Expr:
     """A CASE of this type. Where its conditions are on variables alone, an engine may settle it before it runs."""
-    return Spelled("by_settings", kind, sa.case(*cases, else_=otherwise))
+    still_open = []
+    for condition, value in cases:
+        sides = [side.value for side in condition.get_children() if isinstance(side, sa.BindParameter)]
+        if len(sides) != 2 or condition.operator is not operator.eq:
+            still_open.append((condition, value))
+        elif sides[0] == sides[1]:
+            # The caller has fixed this setting, so the branches that it rules out are not even written.
+            otherwise = value
+            break
+    if not still_open:
+        return sa.type_coerce(otherwise, kind)
+    return Spelled("by_settings", kind, sa.case(*still_open, else_=otherwise))
 
 
 def one_of(*branches: tuple[Expr, Select]) -> Query:

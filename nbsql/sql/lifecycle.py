@@ -16,7 +16,6 @@ from nbsql.sql.elements import (
     Select,
     all_but,
     double,
-    either,
     greatest,
     least,
     named,
@@ -81,8 +80,6 @@ def copy(routine: Routine) -> None:
         rows = rows_of(table, model.model_id)
         routine.insert(table, sa.select(*pick(target, "model_id"), *all_but(rows, "model_id")))
     copied = {n: value for n, value in model.fields.items() if n not in ("model_id", "model", "version", "follows")}
-    # A copy is for scoring, so it does not wait for more changes to have its weights packed.
-    copied["unpacked_changes"] = either(model.unpacked_changes > 0, settling.ALL, 0)
     routine.update(target.model_id, **copied)
     routine.call(settling._settle, model=target_name, reselect=False)
     routine.give(sa.select(*pick(model, "documents")))

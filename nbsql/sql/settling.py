@@ -26,8 +26,6 @@ from nbsql.sql.routine import Routine
 from nbsql.sql.tables import CALIBRATION, COUNTS, LABELS, SUMS, Table, rows_of
 
 UNCALIBRATED = {name: null(DOUBLE) for name in CALIBRATION}
-ALL = 2**50
-"""As `unpacked_changes`: more than any model has."""
 
 SUM_NAMES = " ".join(SUMS)
 
@@ -70,15 +68,16 @@ def _recount(routine: Routine) -> None:
         ).outerjoin_from(labels, sizes, sizes.c.label_id == labels.c.label_id),
     )
     documents = scalar(sa.select(sa.func.coalesce(sa.func.sum(labels.c.documents), 0)))
-    routine.update(model.model_id, documents=sa.cast(documents, BIGINT), unpacked_changes=ALL)
+    routine.update(model.model_id, documents=sa.cast(documents, BIGINT))
 
 
-def _reselect(routine: Routine, model: Record) -> None:
+def _reselect(routine: Routine, model: Record, afresh: Expr) -> None:
     counts, labels = keyed(COUNTS, model), keyed(LABELS, model)
     flagged = sa.select(counts, counts.c.selected.label("was_selected")).subquery("flagged")
     chosen = vocabulary.with_selection(flagged, labels, model).subquery("chosen")
-    flipped = sa.select(*pick(chosen, " ".join(COUNTS.columns))).where(chosen.c.selected != chosen.c.was_selected)
-    routine.merge(COUNTS, flipped)
+    differs = chosen.c.selected != chosen.c.was_selected
+    flipped = routine.stage("flipped", sa.select(*pick(chosen, " ".join(COUNTS.columns))).where(differs))
+    routine.merge(COUNTS, sa.select(flipped))
     totals = routine.stage("totals", vocabulary.with_totals(counts, labels))
     routine.merge(
         LABELS,
@@ -88,6 +87,7 @@ def _reselect(routine: Routine, model: Record) -> None:
     )
     size = scalar(sa.select(sa.func.coalesce(sa.func.max(totals.c.vocabulary_size), 0)))
     routine.update(model.model_id, vocabulary_size=size)
+    routine.dialect.selection_changed(routine, model, flipped, afresh)
 
 
 def _check_stated_priors(routine: Routine, model: Record) -> None:
@@ -108,6 +108,7 @@ def _settle(routine: Routine) -> None:
     name = routine.parameter("model", TEXT)
     reselect = routine.parameter("reselect", BOOLEAN)
     stated_priors = routine.parameter("stated_priors", BOOLEAN, False)
+    afresh = sa.or_(reselect, routine.parameter("mostly_new", BOOLEAN, False))
     model = routine.let("model", opening.model_named(name))
     needs = routine.values(
         "needs",
@@ -118,7 +119,7 @@ def _settle(routine: Routine) -> None:
     with routine.when(needs.priors):
         _check_stated_priors(routine, model)
     with routine.when(needs.selection):
-        _reselect(routine, model)
+        _reselect(routine, model, afresh)
         model = routine.let("model", opening.model_named(name))
     with routine.when(needs.absence):
         labels, absences = rows_of(LABELS, model.model_id), weights.absences(weights.one_model(model)).subquery("new")
@@ -129,4 +130,4 @@ def _settle(routine: Routine) -> None:
             ),
         )
     routine.update(model.model_id, version=next_version(model))
-    routine.dialect.settled(routine, model)
+    routine.dialect.settled(routine, model, afresh)

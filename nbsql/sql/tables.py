@@ -63,8 +63,6 @@ MODELS = Table(
         "documents": BIGINT,
         "vocabulary_size": BIGINT,
         "last_document_key": BIGINT,
-        # Documents changed since an engine's side-by-side weights were right. Scoring reads those only at 0.
-        "unpacked_changes": BIGINT,
         "follows": TEXT,
     },
 )

@@ -17,7 +17,6 @@ from nbsql.sql.elements import (
     count_if,
     either,
     explode,
-    least,
     matches,
     named,
     null,
@@ -206,7 +205,6 @@ def _apply(
         documents=model.documents + tally.added - tally.removed,
         vocabulary_size=model.vocabulary_size + vocabulary.growth,
         last_document_key=model.last_document_key + tally.last_position,
-        unpacked_changes=least(model.unpacked_changes + tally.arriving + tally.removed, settling.ALL),
         tokenizer_version=TOKENIZER_VERSION,
         id_type=_type_after(model.id_type, options.id_type, changed.c.id, replaces_all),
         label_type=_type_after(model.label_type, options.label_type, changed.c.label, replaces_all),
@@ -238,6 +236,7 @@ def _write(routine: Routine) -> None:
     changes.identify(routine, model, rows, figures, options)
     changed, leaving = changes.compare(routine, model, rows, options)
     tally = changes.tally(routine, changed, leaving)
+    tally = tally.but(mostly_new=tally.arriving >= model.documents)
     _check_size(routine, model, tally, options)
     with routine.when(tally.leaving > 0):
         routine.delete(
@@ -252,7 +251,8 @@ def _write(routine: Routine) -> None:
         _apply(routine, model, changed, leaving, tally, options)
     with routine.when(sa.or_(moves, prepared.changed)):
         reselect = sa.and_(prepared.changed, model.documents > 0)
-        routine.call(settling._settle, model=name, reselect=reselect, stated_priors=prepared.stated_priors)
+        also = {"stated_priors": prepared.stated_priors, "mostly_new": tally.mostly_new}
+        routine.call(settling._settle, model=name, reselect=reselect, **also)
     forgets = options.verb == "forget"
     ignored = either(forgets, figures.ids, figures.all_rows - figures.labelled) - tally.unlabelled
     routine.give(

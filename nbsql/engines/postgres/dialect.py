@@ -111,7 +111,8 @@ class PostgresDialect(Dialect):
             routine.refuse(ModelError, (sa.true(), function("_staleness", TEXT, model.model_id)))
 
     def counts_changed(self, routine: Routine, model: Record, changed: Relation, documents: Record) -> None:
-        packed.patch(routine, model, changed, documents)
+        with routine.when(~documents.mostly_new):
+            packed.patch(routine, model, changed, may_remove=documents.leaving > 0)
         # Kept plans date from when the tables were smaller. New statistics replace them each time a model doubles.
         before, after = (
             sa.func.floor(sa.func.log(2, n + 1)) for n in (model.documents, model.documents + documents.added)
@@ -120,8 +121,13 @@ class PostgresDialect(Dialect):
             tables = ", ".join(self.quote_text(table.name) for table in self.contents)
             routine.add(Native(f"PERFORM {SCHEMA}._take_stock({tables})"))
 
-    def settled(self, routine: Routine, model: Record) -> None:
-        packed.repack_if_due(routine, model)
+    def selection_changed(self, routine: Routine, model: Record, changed: Relation, afresh: Expr) -> None:
+        with routine.when(~afresh):
+            packed.patch(routine, model, changed, may_remove=sa.true())
+
+    def settled(self, routine: Routine, model: Record, afresh: Expr) -> None:
+        with routine.when(afresh):
+            packed.repack(routine, model)
 
     def dropping(self, routine: Routine, name: Expr) -> None:
         routine.add(Native(f"PERFORM {self.compile(function('_stop_following', TEXT, name))}"))

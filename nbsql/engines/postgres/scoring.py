@@ -5,7 +5,8 @@ import sqlalchemy as sa
 from nbsql.engines.postgres import packed
 from nbsql.engines.postgres.dialect import DIALECT
 from nbsql.engines.postgres.documents import SCHEMA, outside, slice_parameter, terms_of
-from nbsql.sql import explaining, opening, scoring, side_by_side, weights
+from nbsql.engines.postgres.weighing import Weigh, by_label_id, for_each_form, of_slot
+from nbsql.sql import opening, scoring, side_by_side, weights
 from nbsql.sql.elements import (
     BIGINT,
     BOOLEAN,
@@ -18,6 +19,7 @@ from nbsql.sql.elements import (
     Record,
     Relation,
     Select,
+    all_but,
     element,
     explode,
     in_byte_order,
@@ -36,14 +38,17 @@ LOOKED_UP = (
 """One index probe for each term, whatever the planner believes of the table."""
 
 
-def _completed(document: Record, model: Record, blocks: Relation, layout: side_by_side.Layout) -> Relation:
-    """The stage `packed` is `LOOKED_UP`, or else all of a model's rows, to be hashed once."""
+def _completed(
+    document: Record, model: Record, last_label: Expr, layout: side_by_side.Layout, weigh: Weigh = lambda rows: rows
+) -> Relation:
+    """The stage `packed` is `LOOKED_UP`, or else `_packed_rows`, to be hashed once."""
     counted = terms_of(document, model, document.has_terms)
     found = sa.select(in_byte_order(counted.c.term).label("term"), counted.c["count"]).subquery("found")
     terms = layout.fence(scoring.valued(found, model)).subquery("terms")
     rows = slot_relation("stage", "packed", packed.PACKED.columns)
-    sums = layout.sums(terms, rows).join_from(terms, rows, rows.c.term == terms.c.term)
-    return layout.completed(None, blocks, sums, model)
+    joined = sa.select(terms, *all_but(rows, "model_id term")).join_from(terms, rows, rows.c.term == terms.c.term)
+    known = weigh(joined.subquery("known"))
+    return layout.completed(None, _blocks(last_label), layout.sums(known, known), model)
 
 
 def _blocks(last_label: Expr) -> Relation:
@@ -58,49 +63,23 @@ def _predict_text(routine: Routine) -> None:
     with routine.when(sa.or_(top < 1, ~min_probability.between(0, 1))):
         scoring.check_options(routine, top, min_probability)
     model = opening.for_scoring(routine, name)
-    document = explaining.one_document(text)
+    labels = weights.label_weights(weights.one_model(model)).subquery("label_weights")
+    one = Record({"text": text, "terms": null(TEXTS), "counts": null(INTEGERS), "has_terms": sa.false()})
 
-    def give(scored: Select) -> None:
+    def give(layout: side_by_side.Layout, last_label: Expr, weigh: Weigh) -> None:
+        scored = layout.scores(_completed(one, model, last_label, layout, weigh), labels)
         rows = scoring.predictions(scored.subquery("scored"), model, top, min_probability)
         routine.give(rows.add_columns(model.label_type.label("label_type")).order_by(rows.selected_columns.rank))
 
-    with routine.when(model.unpacked_changes == 0):
-        counted = weights.one_model(model)
-        labels = weights.label_weights(counted).subquery("label_weights")
-        last = packed.last_label(routine, model)
-        one = Record({"text": text, "terms": null(TEXTS), "counts": null(INTEGERS), "has_terms": sa.false()})
-        for one_block in (True, False):
-            with routine.when((last < packed.WIDTH) if one_block else sa.true()):
-                layout = packed.layout(one_block)
-                give(layout.scores(_completed(one, model, _blocks(last), layout), labels))
-    found = DIALECT.occurrences(document, model, sa.false()).cte("occurrences")
-    give(
-        scoring.scores(
-            sa.select(document.c.position).subquery("documents"), found, DIALECT.counts_for(found, model), model
-        )
-    )
+    for_each_form(routine, model, give)
 
 
 def _constants(routine: Routine, model: Record) -> Record:
     """The constants of the labels as arrays, by label id, and the labels in code-point order."""
     labels = side_by_side.placed_labels(weights.one_model(model)).cte("placed")
-    last = sa.select(sa.func.max(labels.c.label_id)).scalar_subquery()
-    slots = sa.select(sa.func.generate_series(0, last, type_=INTEGER).label("label_id")).subquery("slots")
-    by_id = {
-        name: sa.type_coerce(sa.func.array_agg(column).aggregate_order_by(slots.c.label_id), sa.ARRAY(kind))
-        for name, column, kind in (
-            ("label_id", slots.c.label_id, INTEGER),
-            ("label", labels.c.label, TEXT),
-            ("intercept", labels.c.intercept, DOUBLE),
-            ("label_weight", labels.c.label_weight, DOUBLE),
-            ("place", labels.c.place, INTEGER),
-        )
-    }
     in_order = sa.type_coerce(sa.func.array_agg(labels.c.label).aggregate_order_by(labels.c.place), TEXTS)
-    columns = named(**by_id, in_order=in_order, last=sa.func.max(slots.c.label_id))
-    return routine.let(
-        "labels", sa.select(*columns).outerjoin_from(slots, labels, labels.c.label_id == slots.c.label_id)
-    )
+    arrays = by_label_id(labels, "label_id label intercept label_weight place")
+    return routine.let("labels", arrays.add_columns(in_order.label("in_order")))
 
 
 _RESULTS = {
@@ -121,33 +100,23 @@ def _results(rows: Relation, **others: Expr) -> Select:
     return sa.select(*named(**{name: sa.cast(given.get(name, sa.null()), kind) for name, kind in _RESULTS.items()}))
 
 
-def _slice_options(routine: Routine) -> tuple[Relation, Record, Record]:
+def _score_slice(routine: Routine) -> None:
+    """Score a slice a document at a time, against one hash table of all the weights, or of just those that it needs."""
     (given, has_terms), name = slice_parameter(routine), routine.parameter("model", TEXT)
-    kinds = {"outcomes": BOOLEAN, "top": INTEGER, "min_probability": DOUBLE}
+    kinds = {"outcomes": BOOLEAN, "top": INTEGER, "min_probability": DOUBLE, "all_weights": BOOLEAN}
     options = Record({option: routine.parameter(option, kind) for option, kind in kinds.items()})
-    return given, opening.existing(routine, name), options.but(has_terms=has_terms)
-
-
-def _score_by_counts(routine: Routine) -> None:
-    """Score a slice by a join to the live counts: for a few documents, or while the packed weights are behind."""
-    given, model, options = _slice_options(routine)
-    found = DIALECT.occurrences(given, model, options.has_terms).cte("occurrences")
-    documents = sa.select(given.c.position, in_byte_order(given.c.label).label("actual")).subquery("documents")
-    scored = scoring.scores(documents, found, DIALECT.counts_for(found, model), model).subquery("scored")
-    with routine.when(options.outcomes):
-        routine.give(_results(scoring.outcomes(scored, model).subquery("outcomes")))
-    routine.give(
-        _results(scoring.predictions(scored, model, options.top, options.min_probability, "position").subquery("best"))
-    )
-
-
-def _score_by_packed(routine: Routine) -> None:
-    """Score a slice a document at a time, against one hash table of the packed weights."""
-    given, model, options = _slice_options(routine)
+    model = opening.existing(routine, name)
+    with routine.when(options.all_weights):
+        routine.values("wanted", terms=null(TEXTS))
+    with routine.otherwise():
+        found = DIALECT.occurrences(given, model, has_terms).subquery("occurrences")
+        terms = sa.select(found.c.term).distinct().subquery("terms")
+        listed = sa.func.coalesce(sa.func.array_agg(terms.c.term), sa.literal([], TEXTS))
+        routine.let("wanted", sa.select(listed.label("terms")))
     constants = _constants(routine, model)
     # The table that counts a text's words never shrinks, and is cleared for each text, so the long ones go last.
     given = sa.select(given).order_by(sa.func.octet_length(given.c.text)).subquery("shortest_first")
-    document = outside(given).but(has_terms=options.has_terms)
+    document = outside(given).but(has_terms=has_terms)
 
     def give_each(query: Select, **others: Expr) -> None:
         each = query.lateral("each_document")
@@ -155,10 +124,10 @@ def _score_by_packed(routine: Routine) -> None:
 
     def best(one_block: bool) -> Select:
         layout = packed.layout(one_block, constants.last)
-        completed = _completed(document, model, _blocks(constants.last), layout)
+        completed = _completed(document, model, constants.last, layout)
 
         def constant(name: str, index: int) -> Expr:
-            return element(constants.fields[name], index + 1 if one_block else completed.c.first_label + (index + 1))
+            return of_slot(constants.fields[name], layout, completed, index)
 
         found = layout.fence(Contest(layout, sa.select(completed), completed, constant, model).best()).subquery("best")
         label = element(constants.in_order, found.c.place, TEXT)
@@ -173,7 +142,7 @@ def _score_by_packed(routine: Routine) -> None:
     slots = explode("slots", sa.select(*pick(constants, " ".join(names))), *names)
     labels = sa.select(slots).where(slots.c.label.is_not(None)).subquery("labels")
     layout = packed.layout(False, constants.last)
-    scores = layout.scores(_completed(document, model, _blocks(constants.last), layout), labels)
+    scores = layout.scores(_completed(document, model, constants.last, layout), labels)
     scored = scores.add_columns(in_byte_order(document.label).label("actual")).subquery("scored")
     with routine.when(options.outcomes):
         give_each(scoring.outcomes(scored, model))

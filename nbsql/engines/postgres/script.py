@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from nbsql.engines import installing
 from nbsql.engines.layout import laid_out
-from nbsql.engines.postgres import documents, packed, scoring
+from nbsql.engines.postgres import documents, packed, scoring, weighing
 from nbsql.engines.postgres.dialect import DIALECT, function
 from nbsql.engines.postgres.documents import SCHEMA
 from nbsql.engines.postgres.plpgsql import Function, default_clause, parameter_name
@@ -87,11 +87,17 @@ def _functions() -> list[Function]:
         *(Function(routine(definition), {}) for definition in (*plain, explaining.tokenize)),
         *(Function(routine(definition), _BULK, stages=staged) for definition in in_bulk),
         Function(routine(documents._terms_of_slice), by_hash, attributes=_FOR_A_SLICE),
-        Function(routine(scoring._score_by_counts), _BULK, attributes=_FOR_A_SLICE),
+        # With a row estimate lower than that of _terms, the planner always builds its hash table on these, once, and
+        # never on one document's terms, however stale the statistics are.
         Function(
-            routine(scoring._score_by_packed),
+            routine(weighing._packed_rows),
+            _BULK | {"max_parallel_workers_per_gather": "0"},
+            attributes="STABLE PARALLEL SAFE ROWS 50",
+        ),
+        Function(
+            routine(scoring._score_slice),
             _BULK | {"enable_nestloop": "on", "hash_mem_multiplier": "8"},
-            stages={"packed": f"{SCHEMA}._packed_rows(this_open.model_id)"},
+            stages={"packed": f"{SCHEMA}._packed_rows(the_model, this_wanted.terms)"},
             attributes=_FOR_A_SLICE,
         ),
         Function(routine(explaining.telling_terms), _BULK, name="terms"),
@@ -153,9 +159,8 @@ def _blanks() -> dict[str, str]:
         "value_types": ", ".join(map(DIALECT.quote_text, SPELLINGS)),
         "slices": str(_SLICES),
         "terms_by_slice": _by_slice("_terms_of_slice({}, $2, $3, $4)"),
-        "packed_by_slice": _by_slice("_score_by_packed({}, $2, $3, $4, $5)"),
-        "counts_by_slice": _by_slice("_score_by_counts({}, $2, $3, $4, $5)"),
-        "scored": _columns(DIALECT.routine(scoring._score_by_counts).returns),
+        "scored_by_slice": _by_slice("_score_slice({}, $2, $3, $4, $5, all_weights)"),
+        "scored": _columns(DIALECT.routine(scoring._score_slice).returns),
         "batches": laid_out(DIALECT.compile(sa.select(documents.batches(given, given.c.label)))),
         "tallied": laid_out(DIALECT.compile(evaluation.tally(outcomes))),
         "few_rows": str(FEW_ROWS),

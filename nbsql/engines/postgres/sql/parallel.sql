@@ -19,15 +19,6 @@ BEGIN
 END
 $$;
 
--- A model's packed weights, behind a row estimate lower than that of _terms. The planner then always builds its hash
--- table on these, once, and never on one document's terms, however stale the statistics are.
-CREATE OR REPLACE FUNCTION @schema@._packed_rows(integer) RETURNS SETOF @schema@._packed_weights
-LANGUAGE plpgsql STABLE PARALLEL SAFE ROWS 50 SET max_parallel_workers_per_gather = 0 AS $$
-BEGIN
-    RETURN QUERY SELECT * FROM @schema@._packed_weights WHERE model_id = $1;
-END
-$$;
-
 -- The arguments are the batch, the model's name, whether to give outcomes and not predictions, top and min_probability.
 CREATE OR REPLACE FUNCTION @schema@._score_in_parallel(@schema@._document[], text, boolean, integer, double precision)
 RETURNS TABLE (@scored@)
@@ -40,24 +31,18 @@ DECLARE
     bytes integer := pg_column_size($1);
     -- Each slice builds a hash table of its own, so there is one for each process.
     slices integer := least(current_setting('max_parallel_workers_per_gather')::integer + 1, @slices@, bytes / 200000 + 1);
-    share integer;
-    packed boolean;
+    share integer := cardinality($1) / slices + 1;
+    all_weights boolean;
 BEGIN
-    -- Hashing all the weights pays from about two bytes of text for each term, as long as they fit in memory.
-    SELECT unpacked_changes = 0 AND bytes / slices > 2 * vocabulary_size
+    -- Finding out which weights are needed means tokenising twice. That pays below about two bytes of text for each
+    -- term of the vocabulary, and where all the weights would not fit in memory.
+    SELECT bytes / slices > 2 * vocabulary_size
         AND vocabulary_size * least((SELECT max(label_id) FROM @schema@._labels WHERE model_id = models.model_id) / @block_width@ + 1, 4) < 2500000
-    INTO packed FROM @schema@._models AS models WHERE model = $2 COLLATE "default";
-    IF packed AND slices = 1 THEN
-        RETURN QUERY SELECT * FROM @schema@._score_by_packed($1, $2, $3, $4, $5);
-    ELSIF slices = 1 THEN
-        RETURN QUERY SELECT * FROM @schema@._score_by_counts($1, $2, $3, $4, $5);
-    ELSIF packed THEN
-        share := cardinality($1) / slices + 1;
-        RETURN QUERY @packed_by_slice@;
+    INTO all_weights FROM @schema@._models AS models WHERE model = $2 COLLATE "default";
+    IF slices = 1 THEN
+        RETURN QUERY SELECT * FROM @schema@._score_slice($1, $2, $3, $4, $5, all_weights);
     ELSE
-        slices := least(@slices@, bytes / 200000 + 1);
-        share := cardinality($1) / slices + 1;
-        RETURN QUERY @counts_by_slice@;
+        RETURN QUERY @scored_by_slice@;
     END IF;
 END
 $$;

@@ -1,0 +1,117 @@
+"""Reading the packed rows as weights, where they hold counts too."""
+
+from collections.abc import Callable
+from functools import partial, reduce
+from operator import add
+
+import sqlalchemy as sa
+
+from nbsql.engines.postgres import packed
+from nbsql.engines.postgres.packed import PACKED, SLOTS, WIDTH
+from nbsql.sql import estimates, opening, weights
+from nbsql.sql.elements import (
+    INTEGER,
+    TEXT,
+    TEXTS,
+    Expr,
+    Record,
+    Relation,
+    Select,
+    all_but,
+    double,
+    either,
+    element,
+    named,
+    pick,
+)
+from nbsql.sql.estimates import Cell
+from nbsql.sql.routine import Routine
+from nbsql.sql.side_by_side import Layout
+from nbsql.sql.tables import rows_of
+
+Weigh = Callable[[Relation], Relation]
+"""From packed rows, with any other columns, to the same with weights."""
+
+
+def by_label_id(labels: Relation, names: str) -> Select:
+    """One row, with the `last` id and each column as an array that has an element for every id up to it."""
+    last = sa.select(sa.func.max(labels.c.label_id)).scalar_subquery()
+    slots = sa.select(sa.func.generate_series(0, last, type_=INTEGER).label("id")).subquery("slots")
+    arrays = {
+        name: sa.type_coerce(
+            sa.func.array_agg(labels.c[name]).aggregate_order_by(slots.c.id), sa.ARRAY(labels.c[name].type)
+        )
+        for name in names.split()
+    }
+    columns = named(**arrays, last=sa.func.max(slots.c.id))
+    return sa.select(*columns).outerjoin_from(slots, labels, labels.c.label_id == slots.c.id)
+
+
+def of_slot(values: Expr, layout: Layout, rows: Relation, slot: int) -> Expr:
+    """The element of one of `by_label_id`'s arrays."""
+    return element(values, slot + 1 if layout.one_block else rows.c.first_label + (slot + 1))
+
+
+def _each_slot(rows: Relation, value: Callable[[int, Expr], Expr], **others: Expr) -> Select:
+    slots = {name: either(rows.c[name].is_not(None), value(slot, rows.c[name])) for slot, name in enumerate(SLOTS)}
+    kept = dict(rows.c.items()) | slots | others
+    return sa.select(*named(**kept))
+
+
+def _bernoulli(model: Record, sizes: Record, layout: Layout, rows: Relation) -> Relation:
+    settings = model.but(event_model=sa.literal("bernoulli"))
+
+    def weight(slot: int, count: Expr) -> Expr:
+        return estimates.weight(Cell(settings, df_ck=count, N_c=of_slot(sizes.weighted_documents, layout, rows, slot)))
+
+    return _each_slot(rows, weight).subquery("weighed")
+
+
+def _corpus(model: Record, sizes: Record, layout: Layout, rows: Relation) -> Relation:
+    """As shares of their labels, the counts give p_k, and the same weights with T_c = 1."""
+    settings = model.but(event_model=sa.literal("multinomial"), smoothing=sa.literal("corpus"))
+    shares = _each_slot(rows, lambda slot, count: count / of_slot(sizes.weighted_occurrences, layout, rows, slot))
+    rates = layout.fence(shares).subquery("rates")
+    total: Expr = reduce(add, (sa.func.coalesce(rates.c[name], 0) for name in SLOTS))
+    total = total if layout.one_block else sa.func.sum(total).over(partition_by=rates.c.term)
+    pooled = layout.fence(sa.select(rates, *named(p_k=total / sizes.labels_with_terms))).subquery("pooled")
+
+    def cell(rate: Expr = estimates.ZERO) -> Cell:
+        return Cell(settings, n_ck=rate, T_c=double(1), p_k=pooled.c.p_k)
+
+    weighed = _each_slot(
+        pooled, lambda _, rate: estimates.weight(cell(rate)), term_weight=estimates.term_weight(cell())
+    )
+    return weighed.subquery("weighed")
+
+
+def for_each_form(routine: Routine, model: Record, give: Callable[[Layout, Expr, Weigh], None]) -> None:
+    """Add a call of `give` for each form that the model's rows may have, with its layout and the last label's id."""
+
+    def by_layout(last: Expr, weigh: Callable[[Layout, Relation], Relation]) -> None:
+        with routine.when(last < WIDTH):
+            give(packed.layout(one_block=True), last, partial(weigh, packed.layout(one_block=True)))
+        give(packed.layout(one_block=False), last, partial(weigh, packed.layout(one_block=False)))
+
+    with routine.when(packed.holds_counts(model)):
+        labels = sa.select(weights.label_totals(weights.one_model(model))).cte("sizes")
+        arrays = by_label_id(labels, "weighted_documents weighted_occurrences")
+        sizes = routine.let(
+            "sizes", arrays.add_columns(*named(labels_with_terms=sa.func.max(labels.c.labels_with_terms)))
+        )
+        with routine.when(model.event_model == "bernoulli"):
+            by_layout(sizes.last, partial(_bernoulli, model, sizes))
+        by_layout(sizes.last, partial(_corpus, model, sizes))
+    by_layout(packed.last_label(routine, model), lambda _, rows: rows)
+
+
+def _packed_rows(routine: Routine) -> None:
+    """A model's side-by-side weights: those of some terms, or with NULL all."""
+    model = opening.existing(routine, routine.parameter("model", TEXT))
+    terms, stored = routine.parameter("terms", TEXTS), rows_of(PACKED, model.model_id)
+    rows = sa.select(*all_but(stored, "model_id")).where(sa.or_(terms.is_(None), stored.c.term == sa.any_(terms)))
+
+    def give(layout: Layout, last: Expr, weigh: Weigh) -> None:
+        routine.give(sa.select(*pick(weigh(rows.subquery("wanted")), " ".join(rows.selected_columns.keys()))))
+
+    for_each_form(routine, model, give)
