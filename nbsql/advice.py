@@ -8,7 +8,7 @@ _LISTED = 10
 _FEW_DOCUMENTS = 10
 
 
-def on_source(source: Source | None) -> list[str]:
+def on_source(source: Source) -> list[str]:
     return source.notes if isinstance(source, Rows) else []
 
 

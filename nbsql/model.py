@@ -10,18 +10,17 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import sqlalchemy as sa
 
-from nbsql import advice, predicting, source_options
+from nbsql import advice, evaluating, predicting, source_options
 from nbsql.engines.base import Access, Engine, Row, Scoring, Session, id_mode
 from nbsql.engines.into import Into, predict_into
 from nbsql.errors import SettingError, SourceError
-from nbsql.results import Evaluation, Explanation, Record, Records, ScoringReport, WriteReport
+from nbsql.results import Evaluation, Explanation, Record, Records, ScoringReport, WriteReport, typed_records
 from nbsql.settings import Settings, as_arguments
 from nbsql.source_options import SourceOptions
 from nbsql.sources import frames
 from nbsql.sources.columns import Column
 from nbsql.sql import calibration, configuring, evaluation, explaining, held_out, lifecycle, opening, tuning
 from nbsql.sql.routine import Definition
-from nbsql.value_types import parsed
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -29,9 +28,6 @@ if TYPE_CHECKING:
 
 class TrainOptions(SourceOptions, Settings, total=False):
     pass
-
-
-_LABEL_COLUMNS = ("label", "predicted", "suggested", "runner_up")
 
 
 class Model:
@@ -116,7 +112,9 @@ class Model:
     def priors(self) -> Records:
         """Each label in code-point order, with its number of documents and its prior."""
         with self._engine.session("read") as session:
-            return _typed(self._stored(session), ("label", "documents", "prior"), session.view("priors", self.name))
+            return typed_records(
+                self._stored(session), ("label", "documents", "prior"), session.view("priors", self.name)
+            )
 
     def classify(self, text: str | Iterable[str | None] | None, *, min_probability: float | None = None) -> Any:
         """The label of a text, or a list of labels for several, or for a frame that has a column `text`."""
@@ -240,23 +238,12 @@ class Model:
     ) -> Evaluation:
         """Metrics on a labelled source or, with none, on each training document scored without itself."""
         given = _only_source_options(dict(options))
-        has_source = source is not None or given.keys() - {"progress"} or labels is not None
-        open_source = source_options.opener(source, given, labelled=True, labels=labels) if has_source else None
+        if source is None and labels is None and not given.keys() - {"progress"}:
+            return self._evaluate_and_audit(0)[0]
+        open_source = source_options.opener(source, given, labelled=True, labels=labels)
         with self._engine.session("read") as session:
-            stored, opened = self._stored(session), open_source(session) if open_source else None
-            tally = (
-                session.tally(self.name, opened) if opened else session.run(evaluation._held_out_tally, model=self.name)
-            )
-            rows = session.run(
-                evaluation._metrics, **{name: [row[name] for row in tally] or None for name in evaluation.TALLY}
-            )
-            known = {row["label"] for row in session.view("priors", self.name)}
-        notes = [*advice.on_source(opened), *advice.on_unknown_labels({row["actual"] for row in tally} - known)]
-        parts: dict[str, Any] = {
-            part: _typed(stored, columns.split(), (row for row in rows if row["part"] == part))
-            for part, columns in evaluation.PARTS.items()
-        }
-        return Evaluation(tally[0].get("method", "source"), **parts.pop("summary")[0], **parts, notes=notes)
+            stored, opened = self._stored(session), open_source(session)
+            return evaluating.from_tally(session, stored, session.tally(self.name, opened), advice.on_source(opened))
 
     def report(
         self,
@@ -337,6 +324,14 @@ class Model:
         leaderboard = Records(board[0], board) if board else None
         return WriteReport(self._engine.name, self.name, **report, notes=notes, leaderboard=leaderboard)
 
+    def _evaluate_and_audit(self, top: int) -> tuple[Evaluation, Records]:
+        """From one pass, for the report."""
+        with self._engine.session("read") as session:
+            stored, rows = self._stored(session), session.run(evaluation._held_out_tally, model=self.name, suspects=top)
+            tally, suspects = ([row for row in rows if row["part"] == part] for part in ("tally", "suspects"))
+            result = evaluating.from_tally(session, stored, tally, [])
+        return result, typed_records(stored, _COLUMNS[held_out.audit].split(), suspects)
+
     def _stored(self, session: Session, for_scoring: bool = True) -> Row:
         return session.run(opening._open, model=self.name, for_scoring=for_scoring)[0]
 
@@ -347,12 +342,12 @@ class Model:
     def _records(self, access: Access, definition: Definition, **arguments: Any) -> Records:
         with self._engine.session(access) as session:
             rows = session.run(definition, model=self.name, **arguments)
-            return _typed(self._stored(session), _COLUMNS[definition].split(), rows)
+            return typed_records(self._stored(session), _COLUMNS[definition].split(), rows)
 
     def _predict_text(self, text: str | None, scoring: Scoring) -> Records:
         with self._engine.session("read", one_statement=True) as session:
             rows = session.predict_text(self.name, predicting.storable(text), scoring)
-        return _typed(rows[0], scoring.columns, rows)
+        return typed_records(rows[0], scoring.columns, rows)
 
 
 _COLUMNS: dict[Definition, str] = {
@@ -361,14 +356,6 @@ _COLUMNS: dict[Definition, str] = {
     held_out.held_out: "id label predicted probability label_probability",
     held_out.audit: "id label suggested probability suspicion",
 }
-
-
-def _typed(model: Row, columns: Sequence[str], rows: Iterable[Row]) -> Records:
-    """With ids and labels in the types that they went in as."""
-    types = {
-        name: model["id_type" if name == "id" else "label_type"] for name in columns if name in ("id", *_LABEL_COLUMNS)
-    }
-    return Records(columns, (row | {name: parsed(row[name], kind) for name, kind in types.items()} for row in rows))
 
 
 def _only_source_options(options: dict[str, Any]) -> dict[str, Any]:

@@ -8,10 +8,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, overload
 
 from nbsql.display import notebook, wording
-from nbsql.value_types import python_values
+from nbsql.value_types import parsed, python_values
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+_LABEL_COLUMNS = ("label", "predicted", "suggested", "runner_up")
 
 
 class Record(dict[str, Any]):
@@ -181,3 +183,11 @@ class Evaluation:
 
     def _repr_html_(self) -> str:
         return notebook.evaluation(self)
+
+
+def typed_records(model: Mapping[str, Any], columns: Sequence[str], rows: Iterable[dict[str, Any]]) -> Records:
+    """With ids and labels in the types that they went into the model as."""
+    types = {
+        name: model["id_type" if name == "id" else "label_type"] for name in columns if name in ("id", *_LABEL_COLUMNS)
+    }
+    return Records(columns, (row | {name: parsed(row[name], kind) for name, kind in types.items()} for row in rows))

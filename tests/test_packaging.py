@@ -37,7 +37,7 @@ LAYERS = [
     {"sql"},
     {"sources", "outputs"},
     {"engines"},
-    {"predicting", "source_options", "advice", "transfer", "results", "display"},
+    {"predicting", "evaluating", "source_options", "advice", "transfer", "results", "display"},
     {"database", "model", "report"},
 ]
 

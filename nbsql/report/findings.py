@@ -37,11 +37,14 @@ def gather(model: Model, source: Any, labels: Iterable[Any] | None, options: Sou
     info, priors = model.info(), model.priors()
     can_hold_out = info.documents > 1
     described = _described(source, options)
-    evaluation = model.evaluate(source, labels, **options) if described else None
+    has_source = described or labels is not None or options.keys() - {"progress"}
+    evaluation = model.evaluate(source, labels, **options) if has_source else None
+    suspects = None
     try:
-        if can_hold_out and not described:
-            evaluation = model.evaluate(source, labels, **options)
-        suspects = model.audit(SUSPECTS) if can_hold_out else None
+        if can_hold_out and described:
+            suspects = model.audit(SUSPECTS)
+        elif can_hold_out:
+            evaluation, suspects = model._evaluate_and_audit(SUSPECTS)
     except DatabaseError as error:
         if not _is_denied(error):
             raise
@@ -49,7 +52,6 @@ def gather(model: Model, source: Any, labels: Iterable[Any] | None, options: Sou
             raise DatabaseError(
                 f"this role may not read the training documents ({error}): give a labelled source to report on"
             ) from error
-        suspects = None
     terms = _top_terms(model)
     notes = list(evaluation.notes) if evaluation else []
     if model.info().version != info.version:

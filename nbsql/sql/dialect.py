@@ -8,7 +8,7 @@ from sqlalchemy.dialects.postgresql.base import PGCompiler, PGDialect, PGTypeCom
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.elements import ClauseElement
 
-from nbsql.sql import terms, weights
+from nbsql.sql import counting, terms, weights
 from nbsql.sql.elements import (
     DOUBLE,
     SLOT_MARK,
@@ -20,6 +20,7 @@ from nbsql.sql.elements import (
     Select,
     Spelled,
     SqlType,
+    no_rows,
     one_of,
     scalar,
 )
@@ -49,8 +50,8 @@ class Dialect:
     occurrence_table: ClassVar[Table] = OCCURRENCES
     own_tables: ClassVar[tuple[Table, ...]] = ()
     """Tables with a `model_id` that only this engine has."""
-    rows_at_once: ClassVar[int | None] = None
-    """For an engine that works in memory, and may stage rows as it reads: the size of the parts of a long read."""
+    rows_at_once: ClassVar[int] = 2 * 10**6
+    """The size of the parts of a long read."""
 
     def __init__(self) -> None:
         self._core = _CoreDialect(self)
@@ -139,6 +140,17 @@ class Dialect:
     def counts_for(self, occurrences: Relation, model: Record) -> weights.Counted:
         """Only the counts that a few documents need."""
         return weights.one_model(model).only(lambda term: term.in_(sa.select(occurrences.c.term)))
+
+    def in_parts(self, routine: Routine, part: Definition, model: Record, costly: Expr) -> Query:
+        """The rows that `part` gives for all of a model's documents, given its name, a `first_key` and a `last_key`.
+
+        It is `costly` where each part repeats much of the work. Here they run in turn, which bounds the memory.
+        """
+        rows = routine.stage("parts", no_rows(self.routine(part).returns))
+        labels = scalar(sa.select(sa.func.count()).select_from(rows_of(LABELS, model.model_id)))
+        with routine.each("keys", counting.key_ranges(model, labels, self.rows_at_once)) as keys:
+            routine.append(rows, sa.select(routine.rows_of(part, model=model.model, **keys.fields)))
+        return sa.select(rows)
 
     def new_model_id(self) -> Expr:
         return scalar(sa.select(sa.func.coalesce(sa.func.max(MODELS().c.model_id), 0) + 1))

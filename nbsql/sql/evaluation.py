@@ -1,6 +1,6 @@
 """Metrics. Outcomes are first reduced to a small tally, which batches of documents can add to."""
 
-from typing import Any
+from collections.abc import Mapping
 
 import sqlalchemy as sa
 
@@ -16,6 +16,7 @@ from nbsql.sql.elements import (
     Relation,
     Select,
     SqlType,
+    column_types,
     double,
     either,
     explode,
@@ -23,7 +24,6 @@ from nbsql.sql.elements import (
     least,
     ln,
     named,
-    null,
     pick,
     total,
 )
@@ -148,6 +148,16 @@ def _coverage(counts: Relation, summary: Relation) -> Select:
     )
 
 
+def _stacked(parts: Mapping[str, Select], columns: Mapping[str, SqlType]) -> Relation:
+    """Each query's rows under its name, in `part`, with NULL for the columns that it lacks."""
+
+    def padded(part: str, rows: Relation) -> Select:
+        values = {name: sa.cast(rows.c.get(name, sa.null()), kind) for name, kind in columns.items()}
+        return sa.select(*named(part=part, **values))
+
+    return sa.union_all(*(padded(p, q.subquery(f"{p}_part")) for p, q in parts.items())).subquery("everything")
+
+
 def _metrics(routine: Routine) -> None:
     """Every part of an evaluation in one result, from a tally that is given as an array for each column."""
     arrays = {name: routine.parameter(name, sa.ARRAY(kind)) for name, kind in TALLY.items()}
@@ -160,7 +170,7 @@ def _metrics(routine: Routine) -> None:
     confusion = sa.select(
         counts.c.actual.label("label"), counts.c.predicted, total(counts.c.documents).label("documents")
     )
-    parts: dict[str, Any] = {
+    parts = {
         "summary": sa.select(summary, sa.select(gap).scalar_subquery().label("calibration_error")),
         "labels": by_label(counts),
         "confusion": confusion.group_by(counts.c.actual, counts.c.predicted),
@@ -168,20 +178,16 @@ def _metrics(routine: Routine) -> None:
         "reliability": sa.select(bins),
     }
 
-    def padded(part: str, rows: Relation) -> Select:
-        columns = {
-            name: sa.cast(rows.c[name], kind) if name in rows.c else null(kind) for name, kind in _COLUMNS.items()
-        }
-        return sa.select(*named(part=part, **columns))
-
-    everything = sa.union_all(*(padded(p, q.subquery(f"{p}_part")) for p, q in parts.items())).subquery("everything")
+    everything = _stacked(parts, _COLUMNS)
     order = pick(everything, "part label predicted min_probability")
     routine.give(sa.select(everything).order_by(*(column.element for column in order)))
 
 
 def _held_out_tally(routine: Routine) -> None:
-    """The tally of the training documents, each scored without itself, and how that was done."""
-    name = routine.parameter("model", TEXT)
+    """The tally of the training documents, each scored without itself, how that was done, and so many suspects."""
+    name, top = routine.parameter("model", TEXT), routine.parameter("suspects", INTEGER, 0)
     model = opening.for_scoring(routine, name)
-    counts = tally(routine.rows_of(held_out._held_out, model=name))
-    routine.give(counts.add_columns(held_out.method(model).label("method")))
+    outcomes = sa.select(routine.rows_of(held_out._held_out, model=name)).cte("outcomes")
+    suspects = held_out.suspects(outcomes, top)
+    both = _stacked({"tally": tally(outcomes), "suspects": sa.select(suspects)}, TALLY | column_types(suspects))
+    routine.give(sa.select(both, held_out.method(model).label("method")).order_by(both.c.place))

@@ -1,7 +1,6 @@
 """Honest scores for the training documents, with no held-out set and no refit."""
 
 from collections.abc import Callable
-from functools import partial
 
 import sqlalchemy as sa
 
@@ -16,24 +15,18 @@ from nbsql.sql.elements import (
     Record,
     Relation,
     Select,
+    all_but,
     double,
     either,
     explode,
     greatest,
     named,
-    no_rows,
     pick,
-    scalar,
 )
 from nbsql.sql.routine import Routine
 from nbsql.sql.tables import COUNTS, DOCUMENTS, LABELS, SUMS, by_term, rows_of
 
 FOLDS = 10
-_OUTCOMES = {
-    **dict.fromkeys(("id", "actual", "predicted"), TEXT),
-    **dict.fromkeys(("probability", "actual_probability", "margin"), DOUBLE),
-    "length": BIGINT,
-}
 
 
 def method(model: Record) -> Expr:
@@ -63,8 +56,8 @@ def occurrences_of(documents: Relation, occurrences: Relation) -> Relation:
 
 def _by_leaving_out(model: Record, documents: Relation, occurrences: Relation) -> Select:
     found = occurrences_of(documents, occurrences)
-    only = sa.select(*named(candidate=1, alpha=model.alpha)).subquery("candidates")
-    return leave_one_out.scores(leave_one_out.LeftOut(documents, found, weights.one_model(model), only), model)
+    left_out = leave_one_out.LeftOut(documents, found, weights.one_model(model), [model.alpha], [sa.literal(1)])
+    return leave_one_out.scores(left_out, model)
 
 
 def _by_folds(model: Record, documents: Relation, occurrences: Relation) -> Select:
@@ -136,23 +129,21 @@ def _outcomes(documents: Relation, labels: Relation, scored: Relation, model: Re
     )
 
 
-def _held_out(routine: Routine) -> None:
-    """Each training document's outcome. One that leaves no model behind has no prediction."""
-    model = opening.for_scoring(routine, routine.parameter("model", TEXT))
+def _held_out_range(routine: Routine) -> None:
+    """The outcome of each training document in a range of keys. One that leaves no model behind has no prediction."""
+    model = opening.existing(routine, routine.parameter("model", TEXT))
+    first, last = routine.parameter("first_key", BIGINT), routine.parameter("last_key", BIGINT)
     documents, labels = rows_of(DOCUMENTS, model.model_id), rows_of(LABELS, model.model_id)
+    left_out = (
+        sa.select(documents, *named(copies=1)).where(documents.c.document_key.between(first, last)).cte("left_out")
+    )
+    with_scores(routine, model, left_out, lambda scored: routine.give(_outcomes(left_out, labels, scored, model)))
 
-    def hold_out(wanted: Expr, use: Callable[[Select], None]) -> None:
-        left_out = sa.select(documents, *named(copies=1)).where(wanted).cte("left_out")
-        with_scores(routine, model, left_out, lambda scored: use(_outcomes(left_out, labels, scored, model)))
 
-    if routine.dialect.rows_at_once is None:
-        hold_out(sa.true(), routine.give)
-        return
-    outcomes = routine.stage("outcomes", no_rows(_OUTCOMES))
-    every_label = scalar(sa.select(sa.func.count()).select_from(labels))
-    with routine.each("part", counting.key_ranges(model, every_label, routine.dialect.rows_at_once)) as part:
-        hold_out(documents.c.document_key.between(part.first_key, part.last_key), partial(routine.append, outcomes))
-    routine.give(sa.select(outcomes))
+def _held_out(routine: Routine) -> None:
+    """Each training document's outcome."""
+    model = opening.for_scoring(routine, routine.parameter("model", TEXT))
+    routine.give(routine.dialect.in_parts(routine, _held_out_range, model, costly=vocabulary.selects_terms(model)))
 
 
 def held_out(routine: Routine) -> None:
@@ -168,15 +159,9 @@ def held_out(routine: Routine) -> None:
     )
 
 
-def audit(routine: Routine) -> None:
-    """The training documents most likely to be mislabelled, each with the label that the others suggest.
-
-    They are ranked by the held-out log odds against their own label, over the square root of their length, since
-    the noise in a sum of term weights grows that way. A label's only document has no such odds, and comes last.
-    """
-    name, top = routine.parameter("model", TEXT), routine.parameter("top", INTEGER, 50)
-    scoring.check_options(routine, top)
-    outcomes = routine.rows_of(_held_out, model=name)
+def suspects(outcomes: Relation, top: Expr) -> Relation:
+    """Ranked by the held-out log odds against their own label, over the square root of their length, since the noise
+    in a sum of term weights grows that way. A label's only document has no such odds, and comes last."""
     suspicion = outcomes.c.margin / sa.func.sqrt(double(greatest(outcomes.c.length, 1)), type_=DOUBLE)
     order = [sa.func.floor(suspicion * 1e9 + 0.5).desc().nulls_last(), outcomes.c.id]
     ranked = (
@@ -185,10 +170,17 @@ def audit(routine: Routine) -> None:
             *named(label=outcomes.c.actual, suggested=outcomes.c.predicted),
             outcomes.c.probability,
             suspicion.label("suspicion"),
-            sa.func.row_number().over(order_by=order).label("place"),
+            sa.func.row_number(type_=BIGINT).over(order_by=order).label("place"),
         )
         .where(outcomes.c.predicted != outcomes.c.actual)
-        .subquery("suspects")
+        .subquery("ranked")
     )
-    listed = sa.select(*pick(ranked, "id label suggested probability suspicion"))
-    routine.give(listed.where(ranked.c.place <= top).order_by(ranked.c.place))
+    return sa.select(ranked).where(ranked.c.place <= top).subquery("suspects")
+
+
+def audit(routine: Routine) -> None:
+    """The training documents most likely to be mislabelled, each with the label that the others suggest."""
+    name, top = routine.parameter("model", TEXT), routine.parameter("top", INTEGER, 50)
+    scoring.check_options(routine, top)
+    found = suspects(routine.rows_of(_held_out, model=name), top)
+    routine.give(sa.select(*all_but(found, "place")).order_by(found.c.place))

@@ -7,15 +7,21 @@ import sqlalchemy as sa
 
 from nbsql.sql import counting, estimates, scoring, weights
 from nbsql.sql.elements import (
+    DOUBLE,
+    INTEGER,
     Expr,
     Record,
     Relation,
     Select,
+    array,
+    by_settings,
     count_if,
     double,
     either,
+    explode,
     ln,
     named,
+    null,
     pick,
     total,
 )
@@ -30,8 +36,17 @@ class LeftOut:
     occurrences: Relation
     """Those documents' rows."""
     counted: Counted
-    candidates: Relation
-    """candidate and alpha: each is scored from the same subtraction."""
+    alphas: list[Expr]
+    """Each that is not NULL is a candidate, and all are scored from the same subtraction."""
+    candidates: list[Expr]
+    """Their numbers."""
+
+    def by_candidate(self, name: str, rows: Select, **values: list[Expr]) -> Relation:
+        """The rows once for each `candidate`, with its one of the values."""
+        arrays = {column: array(*each, of=DOUBLE) for column, each in values.items()}
+        arrays["candidate"] = array(*self.candidates, of=INTEGER)
+        each = explode("each_candidate", rows.add_columns(*named(**arrays)), *arrays)
+        return sa.select(each).where(each.c.candidate.is_not(None)).subquery(name)
 
 
 def _terms(left_out: LeftOut, counts: Relation, model: Record) -> Relation:
@@ -140,9 +155,30 @@ def _gaps(rest: Relation, counts: Relation, candidates: Relation, settings: Reco
     )
 
 
+def _evidence(left_out: LeftOut, terms: Relation, counts: Relation, model: Record) -> Relation:
+    """For the labels that are not the document's own. This is the large join, so the candidates share its rows."""
+    own_counts = {"n_ck": counts.c.weighted_occurrences, "df_ck": counts.c.weighted_documents}
+    cell = Cell(model, n_k=terms.c.n_k, p_k=terms.c.p_k, N_c=counts.c.N_c, T_c=counts.c.T_c, **own_counts)
+
+    def under(alpha: Expr) -> Expr:
+        weight = estimates.weight(replace(cell, settings=model.but(alpha=alpha)))
+        return by_settings((alpha.is_not(None), sa.func.sum(terms.c.value * weight)), otherwise=null(DOUBLE))
+
+    sums = (
+        sa.select(terms.c.document_key, counts.c.label_id)
+        .add_columns(*(under(alpha).label(f"e{i}") for i, alpha in enumerate(left_out.alphas)))
+        .join_from(terms, counts, sa.and_(counts.c.term == terms.c.term, counts.c.label_id != terms.c.label_id))
+        .where(terms.c.known)
+        .group_by(terms.c.document_key, counts.c.label_id)
+        .cte("sums_by_label")
+    )
+    each: list[Expr] = [sums.c[f"e{i}"] for i in range(len(left_out.alphas))]
+    return left_out.by_candidate("evidence", sa.select(*pick(sums, "document_key label_id")), evidence=each)
+
+
 def scores(left_out: LeftOut, model: Record) -> Select:
     """For each candidate, document (its key is `position`) and label: score, log_prior, known_terms and length."""
-    candidates = left_out.candidates
+    candidates = left_out.by_candidate("candidates", sa.select(), alpha=left_out.alphas)
     settings = model.but(alpha=candidates.c.alpha)
     labels = sa.select(weights.label_totals(left_out.counted)).cte("whole_labels")
     stored = left_out.counted.counts.subquery("counts")
@@ -172,23 +208,7 @@ def scores(left_out: LeftOut, model: Record) -> Select:
         .group_by(*by_document)
         .cte("own_sums")
     )
-    other = replace(
-        pooled,
-        n_ck=counts.c.weighted_occurrences,
-        df_ck=counts.c.weighted_documents,
-        N_c=counts.c.N_c,
-        T_c=counts.c.T_c,
-    )
-    evidence = (
-        sa.select(
-            *by_document, counts.c.label_id, sa.func.sum(terms.c.value * estimates.weight(other)).label("evidence")
-        )
-        .join_from(terms, counts, sa.and_(counts.c.term == terms.c.term, counts.c.label_id != terms.c.label_id))
-        .join(candidates, sa.true())
-        .where(terms.c.known)
-        .group_by(*by_document, counts.c.label_id)
-        .cte("evidence")
-    )
+    evidence = _evidence(left_out, terms, counts, model)
     measured = (
         sa.select(
             *pick(candidates, "candidate alpha"),

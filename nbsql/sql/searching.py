@@ -1,5 +1,6 @@
 """Searching the settings by leave-one-out. Candidates race: all meet a small sample, and the best meet larger ones."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -54,6 +55,8 @@ _GRID = [
     *(("bernoulli", "uniform", "count", a) for a in (1, 0.1, 0.01)),
 ]
 """The book's settings are first, since a tie goes to the earlier. Each is tried with fitted and uniform priors."""
+_LARGEST_FAMILY = max(Counter(each[:3] for each in _GRID).values()) + 1
+"""Of candidates that differ only in alpha, the model's own among them."""
 
 _TEXT_GRID = [(1, "0", 1, 10**9), (2, "0", 2, 10**9), (2, "4", 6, 40)]
 """ngrams, char_ngrams, about how many times the occurrences of words they make, and the most terms that a document
@@ -207,6 +210,17 @@ def best_first(board: Relation, metric: Expr) -> list[Expr]:
     ]
 
 
+def _side_by_side(routine: Routine, members: Relation) -> list[list[Expr]]:
+    """A family's alphas and their candidates' numbers, as variables. Those past the last are NULL."""
+    placed = sa.select(members, sa.func.row_number().over(order_by=members.c.candidate).label("place")).subquery(
+        "placed"
+    )
+    names, places = ("alpha", "candidate"), range(1, _LARGEST_FAMILY + 1)
+    columns = {f"{name}{i}": sa.func.max(either(placed.c.place == i, placed.c[name])) for name in names for i in places}
+    spread = routine.let("members", sa.select(*named(**columns)))
+    return [[spread.fields[f"{name}{i}"] for i in places] for name in names]
+
+
 def _race(routine: Routine, model: Record, corpus: _Corpus, options: Record, board: Relation) -> None:
     """Run every round for one way of making terms, and add the results to the board."""
 
@@ -244,8 +258,8 @@ def _race(routine: Routine, model: Record, corpus: _Corpus, options: Record, boa
         with routine.each("family", sa.select(*pick(runners, _FAMILY)).distinct()) as family:
             trial = model.but(**family.fields, priors=either(options.vary_priors, "fitted", model.priors))
             in_family = sa.select(runners).where(*(runners.c[name] == value for name, value in family.fields.items()))
-            members, documents = in_family.cte("members"), first(round.documents)
-            left_out = LeftOut(documents, held_out.occurrences_of(documents, needed), counted(trial), members)
+            members, documents = _side_by_side(routine, in_family.subquery("members")), first(round.documents)
+            left_out = LeftOut(documents, held_out.occurrences_of(documents, needed), counted(trial), *members)
             figures = _figures(routine, leave_one_out.scores(left_out, trial).subquery("scored"), options)
             uniform = figures.c.candidate % 2
             routine.append(

@@ -71,12 +71,8 @@ def with_totals(counts: Relation, labels: Relation) -> Select:
         .group_by(counts.c.model, counts.c.label_id)
         .subquery("sums")
     )
-    sizes = (
-        sa.select(counts.c.model, sa.func.count(counts.c.term.distinct()).label("terms"))
-        .where(counts.c.selected)
-        .group_by(counts.c.model)
-        .subquery("sizes")
-    )
+    terms = sa.select(*pick(counts, "model term")).where(counts.c.selected).distinct().subquery("terms")
+    sizes = sa.select(terms.c.model, sa.func.count().label("terms")).group_by(terms.c.model).subquery("sizes")
     return (
         sa.select(
             *pick(labels, "model label_id label documents extra_documents"),

@@ -66,8 +66,6 @@ class DuckDialect(Dialect):
         ),
     }
 
-    rows_at_once = 2 * 10**6
-
     def __init__(self, long_texts: bool = False) -> None:
         super().__init__()
         self._long_texts = long_texts

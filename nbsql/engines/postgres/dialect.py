@@ -5,11 +5,12 @@ from typing import ClassVar
 import sqlalchemy as sa
 
 from nbsql.engines.postgres import packed
-from nbsql.engines.postgres.documents import SCHEMA, TERM_ARRAYS, batches, outside, rows_from, terms_of
+from nbsql.engines.postgres.documents import SCHEMA, SLICES, TERM_ARRAYS, batches, outside, rows_from, terms_of
 from nbsql.errors import ModelError
 from nbsql.sql import weights
 from nbsql.sql.dialect import Dialect
 from nbsql.sql.elements import (
+    BIGINT,
     INTEGER,
     TEXT,
     TEXTS,
@@ -17,14 +18,20 @@ from nbsql.sql.elements import (
     Query,
     Record,
     Relation,
+    Select,
     Spelled,
+    either,
+    element,
     in_byte_order,
+    least,
     named,
     null,
     scalar,
 )
-from nbsql.sql.routine import Native, Routine
-from nbsql.sql.tables import LISTED_OCCURRENCES, Table
+from nbsql.sql.routine import Definition, Native, Routine
+from nbsql.sql.tables import DOCUMENTS, LISTED_OCCURRENCES, Table, rows_of
+
+_LEAST_PART = 1000
 
 
 def function(name: str, result: sa.types.TypeEngine[object], *arguments: object) -> Expr:
@@ -99,6 +106,24 @@ class PostgresDialect(Dialect):
     def counts_for(self, occurrences: Relation, model: Record) -> weights.Counted:
         wanted = sa.cast(scalar(sa.select(sa.func.array_agg(occurrences.c.term.distinct()))), TEXTS)
         return weights.one_model(model).only(lambda term: term == sa.any_(wanted))
+
+    def in_parts(self, routine: Routine, part: Definition, model: Record, costly: Expr) -> Query:
+        """A part for each process, as the branches of a UNION, which parallel workers can share."""
+        processes = sa.cast(sa.func.current_setting("max_parallel_workers_per_gather"), INTEGER) + 1
+        wanted = either(costly, 1, sa.cast(least(processes, SLICES, model.documents // _LEAST_PART + 1), INTEGER))
+        key = rows_of(DOCUMENTS, model.model_id).c.document_key
+        placed = sa.select(key, sa.func.ntile(wanted).over(order_by=key).label("part")).subquery("placed")
+        ends = named(first=sa.func.min(placed.c.document_key), last=sa.func.max(placed.c.document_key))
+        ranges = sa.select(*ends).group_by(placed.c.part).subquery("ranges")
+        arrays = {name: sa.type_coerce(sa.func.array_agg(end), sa.ARRAY(BIGINT)) for name, end in ranges.c.items()}
+        keys, called = routine.let("keys", sa.select(*named(**arrays))), self.routine(part)
+
+        def branch(place: int) -> Select:
+            first, last = (element(ends, place, BIGINT) for ends in (keys.first, keys.last))
+            rows = rows_from(f"{SCHEMA}.{called.name}", "part", (model.model, first, last), **called.returns)
+            return sa.select(rows).where(first.is_not(None))
+
+        return sa.union_all(*(branch(place + 1) for place in range(SLICES)))
 
     def new_model_id(self) -> Expr:
         return function("_new_model_id", INTEGER)

@@ -25,6 +25,8 @@ from nbsql.sql.routine import Routine
 from nbsql.sql.tables import MODELS, SOURCE_COLUMNS
 
 SCHEMA = slot("schema", "")
+SLICES = 16
+"""The most processes that share a job."""
 _BATCH_BYTES = 32 * 2**20
 TERM_ARRAYS = {"position": BIGINT, "terms": TEXTS, "counts": INTEGERS}
 

@@ -10,7 +10,7 @@ from nbsql.engines import installing
 from nbsql.engines.layout import laid_out
 from nbsql.engines.postgres import documents, packed, scoring, weighing
 from nbsql.engines.postgres.dialect import DIALECT, function
-from nbsql.engines.postgres.documents import SCHEMA
+from nbsql.engines.postgres.documents import SCHEMA, SLICES
 from nbsql.engines.postgres.plpgsql import Function, default_clause, parameter_name
 from nbsql.engines.postgres.session import FEW_BYTES, FEW_ROWS, JSON_ROWS, content_digest
 from nbsql.errors import SettingError
@@ -37,19 +37,20 @@ from nbsql.sql.tables import SOURCE_COLUMNS
 from nbsql.value_types import SPELLINGS
 
 # The tables hold many models and are read straight after a load, so their statistics cannot be trusted. With no
-# nested loops, a wrong estimate costs a constant factor and never a square.
+# nested loops and no grouping by sorts, a wrong estimate costs a constant factor and never a square.
 _BULK = {
     "jit": "off",
     "work_mem": "'128MB'",
     "enable_nestloop": "off",
     "enable_mergejoin": "off",
+    "enable_sort": "off",
     "plan_cache_mode": "force_custom_plan",
     "client_min_messages": "warning",
 }
 _FEW = {"jit": "off", "enable_seqscan": "off", "plan_cache_mode": "force_generic_plan"}
 _JOINS_OF_FEW = _FEW | {"enable_nestloop": "off", "enable_mergejoin": "off", "max_parallel_workers_per_gather": "0"}
 
-_SLICES = 16
+_SHARING = {"jit": "off", "parallel_tuple_cost": "0", "plan_cache_mode": "force_generic_plan"}
 _FOR_A_SLICE = "STABLE PARALLEL SAFE COST 1000000"
 
 
@@ -72,7 +73,6 @@ def _functions() -> list[Function]:
         lifecycle._repair,
         lifecycle._export_ranges,
         lifecycle._export,
-        held_out._held_out,
         held_out.held_out,
         held_out.audit,
         evaluation._held_out_tally,
@@ -86,6 +86,8 @@ def _functions() -> list[Function]:
         Function(routine(documents._terms), by_hash, attributes="IMMUTABLE PARALLEL SAFE ROWS 100 COST 2000"),
         *(Function(routine(definition), {}) for definition in (*plain, explaining.tokenize)),
         *(Function(routine(definition), _BULK, stages=staged) for definition in in_bulk),
+        Function(routine(held_out._held_out_range), _BULK, attributes=_FOR_A_SLICE),
+        Function(routine(held_out._held_out), _SHARING),
         Function(routine(documents._terms_of_slice), by_hash, attributes=_FOR_A_SLICE),
         # With a row estimate lower than that of _terms, the planner always builds its hash table on these, once, and
         # never on one document's terms, however stale the statistics are.
@@ -126,7 +128,7 @@ def _columns(types: dict[str, SqlType]) -> str:
 
 def _by_slice(call: str) -> str:
     """The branches of a UNION are work that parallel workers can share."""
-    slices = (call.format(f"$1[{n} * share + 1 : {n + 1} * share]") for n in range(_SLICES))
+    slices = (call.format(f"$1[{n} * share + 1 : {n + 1} * share]") for n in range(SLICES))
     return "\n        UNION ALL ".join(
         f"SELECT * FROM {SCHEMA}.{each} WHERE {n} < slices" for n, each in enumerate(slices)
     )
@@ -157,7 +159,7 @@ def _blanks() -> dict[str, str]:
         "unicode_words": laid_out(DIALECT.compile(terms.unicode_words(sa.literal_column("the_text", TEXT)))),
         "digest": content_digest(),
         "value_types": ", ".join(map(DIALECT.quote_text, SPELLINGS)),
-        "slices": str(_SLICES),
+        "slices": str(SLICES),
         "terms_by_slice": _by_slice("_terms_of_slice({}, $2, $3, $4)"),
         "scored_by_slice": _by_slice("_score_slice({}, $2, $3, $4, $5, all_weights)"),
         "scored": _columns(DIALECT.routine(scoring._score_slice).returns),
