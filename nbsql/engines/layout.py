@@ -8,7 +8,6 @@ _TOKEN = re.compile(r"""E'(?:[^'\\]|\\.|'')*'|'(?:[^']|'')*'|"(?:[^"]|"")*"|\s+|
 _CLAUSE = re.compile(r"(FROM|WHERE|GROUP|HAVING|ORDER|UNION|EXCEPT|LIMIT|OFFSET|SELECT|WITH|LEFT|FULL|JOIN)$")
 _JOIN_WORDS = ("OUTER", "LEFT", "FULL", "CROSS", "DISTINCT", "QUERY")
 _SOFT_BREAK = ("WHEN", "ELSE", "AND", "OR", "ON")
-_SAME_NAME = re.compile(r"(\b\w+\.(\w+)) AS \2\b(?![ ]*\()")
 
 Node = str | list["Node"]
 
@@ -77,4 +76,4 @@ def _filled(parts: list[list[Node]], margin: str) -> list[str]:
 
 
 def laid_out(sql: str) -> str:
-    return "\n".join(_lines(_parse(_SAME_NAME.sub(r"\1", sql)), ""))
+    return "\n".join(_lines(_parse(sql), ""))

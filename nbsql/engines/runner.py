@@ -33,6 +33,8 @@ from nbsql.sql.routine import (
     When,
 )
 
+_VALUE_SLOTS = (f"{SLOT_MARK}variable:", f"{SLOT_MARK}parameter:")
+
 
 @cache
 def compiled(statement: ClauseElement, dialect: Dialect) -> str:
@@ -42,6 +44,24 @@ def compiled(statement: ClauseElement, dialect: Dialect) -> str:
 @cache
 def _selecting(step: When | Call) -> Query:
     return sa.select(*named(**({"holds": step.condition} if isinstance(step, When) else step.arguments)))
+
+
+@cache
+def _plain_values(query: Query) -> dict[str, str | sa.BindParameter[Any]]:
+    """For a row of nothing but variables and constants, which needs no round trip: each one's slot, or itself."""
+    if not isinstance(query, sa.Select) or query.whereclause is not None:
+        return {}
+    values: dict[str, str | sa.BindParameter[Any]] = {}
+    for name, value in query.selected_columns.items():
+        while isinstance(value, sa.Label | sa.TypeCoerce):
+            value = value.element if isinstance(value, sa.Label) else value.clause
+        if isinstance(value, sa.BindParameter):
+            values[name] = value
+        elif isinstance(value, sa.ColumnClause) and value.name.startswith(_VALUE_SLOTS):
+            values[name] = value.name.strip(SLOT_MARK)
+        else:
+            return {}
+    return {} if query.get_final_froms() else values
 
 
 class Runner(ABC):
@@ -78,6 +98,8 @@ class Runner(ABC):
         return self.filled(compiled(statement, self.dialect))
 
     def rows(self, query: Query) -> list[Row]:
+        if plain := _plain_values(query):
+            return [{name: self._values[v][0] if isinstance(v, str) else v.value for name, v in plain.items()}]
         return self.fetch(self.sql(query))
 
     def filled(self, sql: str, stages: Mapping[str, str] | None = None) -> str:
@@ -120,21 +142,6 @@ class Runner(ABC):
         finally:
             self._values, self.stages = outer, self.stages.parents
 
-    def evaluate(self, step: When | Call) -> Row:
-        """The values of a step's expressions. Plain variables and constants need no round trip."""
-        query = _selecting(step)
-        expressions = {"holds": step.condition} if isinstance(step, When) else step.arguments
-        known = {}
-        for name, expression in expressions.items():
-            value = expression.clause if isinstance(expression, sa.TypeCoerce) else expression
-            if isinstance(value, sa.BindParameter):
-                known[name] = value.value
-            elif isinstance(value, sa.ColumnClause) and (key := value.name.strip(SLOT_MARK)) in self._values:
-                known[name] = self._values[key][0]
-            else:
-                return self.rows(query)[0]
-        return known
-
     def bind(self, name: str, types: Mapping[str, SqlType], row: Row) -> None:
         self._values |= {f"variable:{name}.{field}": (row.get(field), kind) for field, kind in types.items()}
 
@@ -149,7 +156,7 @@ class Runner(ABC):
             case Give():
                 return step
             case When():
-                return self._steps(step.steps if self.evaluate(step)["holds"] else step.otherwise)
+                return self._steps(step.steps if self.rows(_selecting(step))[0]["holds"] else step.otherwise)
             case Let():
                 self.bind(step.name, column_types(step.query), next(iter(self.rows(step.query)), {}))
             case Each():
@@ -175,7 +182,7 @@ class Runner(ABC):
         return None
 
     def _call(self, step: Call) -> None:
-        arguments = self.evaluate(step)
+        [arguments] = self.rows(_selecting(step))
         if not step.as_stage:
             self.bind(step.name, step.routine.returns, next(iter(self.run(step.routine, arguments)), {}))
             return

@@ -137,9 +137,9 @@ class Dialect:
         """The same in the form of `occurrence_table`, for a staged source that may be large."""
         return self.occurrences(documents, settings, has_terms)
 
-    def counts_for(self, occurrences: Relation, model: Record) -> weights.Counted:
-        """Only the counts that a few documents need."""
-        return weights.one_model(model).only(lambda term: term.in_(sa.select(occurrences.c.term)))
+    def counts_for(self, occurrences: Relation, counted: weights.Counted) -> weights.Counted:
+        """Only the counts that some documents need."""
+        return counted.only(lambda term: term.in_(sa.select(occurrences.c.term).distinct()))
 
     def in_parts(self, routine: Routine, part: Definition, model: Record, costly: Expr) -> Query:
         """The rows that `part` gives for all of a model's documents, given its name, a `first_key` and a `last_key`.
@@ -201,6 +201,13 @@ class _Compiler(PGCompiler):
         conditions = cs.get_execution_options().get("conditions")
         chosen = conditions and self.dialect.owner.choice(conditions[:-1], branches)
         return chosen or str(super().visit_compound_select(cs, *arguments, **kw))  # type: ignore[no-untyped-call]
+
+    def visit_label(self, label: Any, **kw: Any) -> str:  # type: ignore[override]
+        # Without a name that says nothing new: people read this SQL, and parsing it is part of a small job's time.
+        column = label.element
+        if isinstance(column, sa.ColumnClause) and not column.is_literal and column.name == label.name:
+            kw["within_columns_clause"] = False
+        return str(super().visit_label(label, **kw))  # type: ignore[no-untyped-call]
 
     def visit_typeclause(self, typeclause: Any, **kw: Any) -> str:
         return self.dialect.owner.type_name(typeclause.type)

@@ -91,7 +91,7 @@ def explain(routine: Routine) -> None:
     """Each term's share of the log odds of a text's label against the runner-up. The shares sum to the log odds."""
     model = opening.for_scoring(routine, routine.parameter("model", TEXT))
     found = _occurrences_of(routine, routine.parameter("text", TEXT), model)
-    routine.give(explanation(found, routine.dialect.counts_for(found, model), model))
+    routine.give(explanation(found, routine.dialect.counts_for(found, weights.one_model(model)), model))
 
 
 DEFAULT_TOKENS = Record({c.name: c.element for c in named(ngrams=1, char_ngrams="0", stop_words=sa.literal([], TEXTS))})

@@ -5,7 +5,7 @@ from typing import Literal
 
 import sqlalchemy as sa
 
-from nbsql.sql import evaluation, explaining, opening, scoring, tables
+from nbsql.sql import evaluation, explaining, opening, scoring, tables, weights
 from nbsql.sql.dialect import Dialect
 from nbsql.sql.elements import BOOLEAN, DOUBLE, INTEGER, TEXT, Relation, Select, pick
 from nbsql.sql.routine import Routine, variables
@@ -37,7 +37,10 @@ def query(dialect: Dialect, shape: Shape) -> Select:
     source = tables.source()
     found = dialect.occurrences(source, MODEL, SOURCE.has_terms).cte("occurrences")
     documents = sa.select(source.c.position).subquery("documents")
-    return finish(scoring.scores(documents, found, dialect.counts_for(found, MODEL), MODEL).subquery("scored"), shape)
+    return finish(
+        scoring.scores(documents, found, dialect.counts_for(found, weights.one_model(MODEL)), MODEL).subquery("scored"),
+        shape,
+    )
 
 
 def _start(routine: Routine) -> None:
@@ -54,6 +57,8 @@ def _predict_text(routine: Routine) -> None:
     document = explaining.one_document(text)
     found = routine.stage("text_terms", routine.dialect.occurrences(document, model, sa.false()))
     only = sa.select(document.c.position).subquery("documents")
-    scored = scoring.scores(only, found, routine.dialect.counts_for(found, model), model).subquery("scored")
+    scored = scoring.scores(only, found, routine.dialect.counts_for(found, weights.one_model(model)), model).subquery(
+        "scored"
+    )
     rows = scoring.predictions(scored, model, top, min_probability)
     routine.give(rows.add_columns(model.label_type.label("label_type")).order_by(rows.selected_columns.rank))

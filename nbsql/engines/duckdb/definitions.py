@@ -52,7 +52,7 @@ def _for_query(model: Record, counted: weights.Counted) -> Select:
     given = sa.table(sa.quoted_name(_GIVEN, quote=False), *columns).alias("given")
     documents = sa.select(given, *terms.NO_TERMS).cte("documents")
     occurrences = DIALECT.occurrences(documents, model, sa.false()).cte("occurrences")
-    needed = counted.only(lambda term: term.in_(sa.select(occurrences.c.term).distinct()))
+    needed = DIALECT.counts_for(occurrences, counted)
     found = sa.union_all(sa.select(occurrences), wide.SEEMS_LARGE).subquery("found")
     layout, labels = wide.layout(32, one_block=False), wide.labels(counted).cte("scoring_labels")
     packed = wide.packed(layout, needed, labels).cte("packed_weights").prefix_with("MATERIALIZED")

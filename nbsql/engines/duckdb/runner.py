@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 from itertools import compress, count
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -28,9 +28,12 @@ _LONG_TEXT_BYTES = 256
 
 _change = cache(statements.change)
 _numbers = count()
-_MOST_ANSWERS = 1000
-_ANSWERS: dict[str, tuple[Any, ...]] = {}
-"""The values of conditions that read no table, by their SQL."""
+
+
+@lru_cache(maxsize=1024)
+def _answer_to(sql: str) -> list[tuple[Any, ...]]:
+    """A place for the row of a query that reads no table, which is empty until a runner has asked."""
+    return []
 
 
 class Batch(NamedTuple):
@@ -82,11 +85,9 @@ class DuckRunner(Runner):
     def filled(self, sql: str, stages: Mapping[str, str] | None = None) -> str:
         if conditions := pruning.conditions_in(sql):
             asked = super().filled(f"SELECT {', '.join(conditions.values())}")
-            if (answers := _ANSWERS.get(asked)) is None:
-                if len(_ANSWERS) > _MOST_ANSWERS:
-                    _ANSWERS.clear()
-                answers = _ANSWERS[asked] = self.execute(asked)[0]
-            sql = pruning.pruned(sql, frozenset(compress(conditions, answers)))
+            answers = _answer_to(asked)
+            answers[:] = answers or self.execute(asked)
+            sql = pruning.pruned(sql, frozenset(compress(conditions, answers[0])))
         return super().filled(sql, stages)
 
     def change(self, step: Insert | Append | Merge | Delete | Update) -> None:

@@ -103,9 +103,9 @@ class PostgresDialect(Dialect):
         listed = rows_from(f"{SCHEMA}._terms_in_parallel", "listed", arguments, **TERM_ARRAYS)
         return sa.select(listed).join_from(batch, listed, listed.c.terms.is_not(None))
 
-    def counts_for(self, occurrences: Relation, model: Record) -> weights.Counted:
+    def counts_for(self, occurrences: Relation, counted: weights.Counted) -> weights.Counted:
         wanted = sa.cast(scalar(sa.select(sa.func.array_agg(occurrences.c.term.distinct()))), TEXTS)
-        return weights.one_model(model).only(lambda term: term == sa.any_(wanted))
+        return counted.only(lambda term: term == sa.any_(wanted))
 
     def in_parts(self, routine: Routine, part: Definition, model: Record, costly: Expr) -> Query:
         """A part for each process, as the branches of a UNION, which parallel workers can share."""

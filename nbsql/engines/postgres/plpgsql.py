@@ -1,8 +1,10 @@
 """Compiles a routine's steps into a PL/pgSQL function."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from inspect import signature
 from textwrap import indent
 
+import sqlalchemy as sa
 from sqlalchemy.sql.elements import ClauseElement
 
 from nbsql.engines import statements
@@ -11,7 +13,7 @@ from nbsql.engines.postgres.dialect import DIALECT
 from nbsql.engines.postgres.documents import SCHEMA
 from nbsql.engines.postgres.engine import SQLSTATES
 from nbsql.sql.dialect import fill
-from nbsql.sql.elements import TEXT, TEXTS, Query, SqlType, slot
+from nbsql.sql.elements import DOUBLE, TEXT, TEXTS, Expr, Query, SqlType, slot
 from nbsql.sql.routine import (
     REQUIRED,
     Append,
@@ -46,6 +48,16 @@ def default_clause(kind: SqlType, default: object) -> str:
 def writes(routine: Routine) -> bool:
     changes = Stage | Insert | Merge | Delete | Update | Lock | Native
     return any(isinstance(s, changes) or (isinstance(s, Call) and writes(s.routine)) for s in walk(routine.steps))
+
+
+def formula(expression: Callable[..., Expr]) -> str:
+    """A function of numbers, in plain SQL."""
+    names = signature(expression).parameters
+    body = DIALECT.compile(expression(*(sa.literal_column(name, DOUBLE) for name in names)))
+    return (
+        f"CREATE OR REPLACE FUNCTION {SCHEMA}.{expression.__name__}({', '.join(f'{name} float8' for name in names)})\n"
+        f"RETURNS float8 LANGUAGE sql IMMUTABLE PARALLEL SAFE AS $$\n{laid_out(f'SELECT {body}')}\n$$;\n"
+    )
 
 
 class Function:

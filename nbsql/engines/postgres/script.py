@@ -11,7 +11,7 @@ from nbsql.engines.layout import laid_out
 from nbsql.engines.postgres import documents, packed, scoring, weighing
 from nbsql.engines.postgres.dialect import DIALECT, function
 from nbsql.engines.postgres.documents import SCHEMA, SLICES
-from nbsql.engines.postgres.plpgsql import Function, default_clause, parameter_name
+from nbsql.engines.postgres.plpgsql import Function, default_clause, formula, parameter_name
 from nbsql.engines.postgres.session import FEW_BYTES, FEW_ROWS, JSON_ROWS, content_digest
 from nbsql.errors import SettingError
 from nbsql.settings import SETTINGS
@@ -197,6 +197,7 @@ def _definitions() -> str:
     return "\n".join(
         [
             *map(written, ("helpers", "sources")),
+            *map(formula, weighing.FORMULAS),
             "-- The routines that every engine shares, compiled from their steps.\n",
             *(each.definition() for each in _functions()),
             *map(written, ("parallel", "writing", "scoring", "evaluating")),

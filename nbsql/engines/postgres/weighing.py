@@ -7,9 +7,11 @@ from operator import add
 import sqlalchemy as sa
 
 from nbsql.engines.postgres import packed
+from nbsql.engines.postgres.dialect import function
 from nbsql.engines.postgres.packed import PACKED, SLOTS, WIDTH
 from nbsql.sql import estimates, opening, weights
 from nbsql.sql.elements import (
+    DOUBLE,
     INTEGER,
     TEXT,
     TEXTS,
@@ -58,31 +60,48 @@ def _each_slot(rows: Relation, value: Callable[[int, Expr], Expr], **others: Exp
     return sa.select(*named(**kept))
 
 
-def _bernoulli(model: Record, sizes: Record, layout: Layout, rows: Relation) -> Relation:
-    settings = model.but(event_model=sa.literal("bernoulli"))
+def _bernoulli_weight(alpha: Expr, count: Expr, documents: Expr) -> Expr:
+    return estimates.weight(Cell(_settings("bernoulli", "uniform", alpha), df_ck=count, N_c=documents))
 
+
+def _corpus_weight(alpha: Expr, rate: Expr, mean_rate: Expr) -> Expr:
+    """With the count as a share of its label's total, T_c is 1."""
+    return estimates.weight(Cell(_settings("multinomial", "corpus", alpha), n_ck=rate, T_c=double(1), p_k=mean_rate))
+
+
+FORMULAS = (_bernoulli_weight, _corpus_weight)
+"""Each is installed as a function, which the planner puts in line, so that it is spelled once for all slots."""
+
+
+def _settings(event_model: str, smoothing: str, alpha: Expr) -> Record:
+    return Record({"event_model": sa.literal(event_model), "smoothing": sa.literal(smoothing), "alpha": alpha})
+
+
+def _bernoulli(model: Record, sizes: Record, layout: Layout, rows: Relation) -> Relation:
     def weight(slot: int, count: Expr) -> Expr:
-        return estimates.weight(Cell(settings, df_ck=count, N_c=of_slot(sizes.weighted_documents, layout, rows, slot)))
+        return function(
+            _bernoulli_weight.__name__,
+            DOUBLE,
+            model.alpha,
+            count,
+            of_slot(sizes.weighted_documents, layout, rows, slot),
+        )
 
     return _each_slot(rows, weight).subquery("weighed")
 
 
 def _corpus(model: Record, sizes: Record, layout: Layout, rows: Relation) -> Relation:
-    """As shares of their labels, the counts give p_k, and the same weights with T_c = 1."""
-    settings = model.but(event_model=sa.literal("multinomial"), smoothing=sa.literal("corpus"))
     shares = _each_slot(rows, lambda slot, count: count / of_slot(sizes.weighted_occurrences, layout, rows, slot))
     rates = layout.fence(shares).subquery("rates")
     total: Expr = reduce(add, (sa.func.coalesce(rates.c[name], 0) for name in SLOTS))
     total = total if layout.one_block else sa.func.sum(total).over(partition_by=rates.c.term)
     pooled = layout.fence(sa.select(rates, *named(p_k=total / sizes.labels_with_terms))).subquery("pooled")
 
-    def cell(rate: Expr = estimates.ZERO) -> Cell:
-        return Cell(settings, n_ck=rate, T_c=double(1), p_k=pooled.c.p_k)
+    def weight(slot: int, rate: Expr) -> Expr:
+        return function(_corpus_weight.__name__, DOUBLE, model.alpha, rate, pooled.c.p_k)
 
-    weighed = _each_slot(
-        pooled, lambda _, rate: estimates.weight(cell(rate)), term_weight=estimates.term_weight(cell())
-    )
-    return weighed.subquery("weighed")
+    shared = estimates.term_weight(Cell(_settings("multinomial", "corpus", model.alpha), p_k=pooled.c.p_k))
+    return _each_slot(pooled, weight, term_weight=shared).subquery("weighed")
 
 
 def for_each_form(routine: Routine, model: Record, give: Callable[[Layout, Expr, Weigh], None]) -> None:
