@@ -88,8 +88,31 @@ def _on(bench: Bench, place: Place) -> None:
     place.db.close()
 
 
+def _short_texts(bench: Bench, place: Place) -> dict[str, float]:
+    Corpus("banking77", 100).load(bench.folder, place.url)
+    model = place.db.model("short")
+    model.train(table="train")
+    place.db.close()
+    jobs = {
+        "Python": lambda _: model.predict(table="test"),
+        "Python, top 3": lambda _: model.predict(table="test", top=3),
+        "Python, evaluate": lambda _: model.evaluate(table="test"),
+        "SQL, predict_query": lambda _: place.sql(
+            "SELECT count(label) FROM nbsql.predict_query('short', 'SELECT id, text FROM test')"
+        ),
+    }
+    times = {job: median_seconds(work, 1) for job, work in jobs.items()}
+    place.db.close()
+    return times
+
+
 def run(bench: Bench) -> None:
     start_afresh(bench.postgres)
-    for place in (Place("duckdb", str(bench.folder / "verbs.duckdb")), Place("postgres", bench.postgres)):
-        if bench.wants(place.engine):
-            _on(bench, place)
+    both = (Place("duckdb", str(bench.folder / "verbs.duckdb")), Place("postgres", bench.postgres))
+    places = [place for place in both if bench.wants(place.engine)]
+    for place in places:
+        _on(bench, place)
+    columns = [_short_texts(bench, place) for place in places]
+    header("`banking77` × 100", *(place.engine for place in places))
+    for job in columns[0] if columns else ():
+        row(job, *(duration(column[job]) for column in columns))

@@ -18,9 +18,10 @@ from nbsql.sql.side_by_side import Layout
 _WIDEST, _BLOCK = 128, 64
 """The most labels that one block takes, and the width of each where there are more."""
 _FEW_BYTES = 500_000
-"""Up to here, a join to the counts costs less than laying them side by side."""
+"""Up to here, a join to the counts costs less than laying them side by side. A document's score counts as a byte."""
 
 _LABELS = wide.labels(weights.one_model(MODEL))
+_LABEL_COUNT = sa.select(sa.func.count()).select_from(tables.rows_of(tables.LABELS, MODEL.model_id))
 
 
 def _staged(name: str, query: Query) -> Relation:
@@ -72,7 +73,10 @@ def statements(runner: DuckRunner, shape: Shape, columns: str = "") -> list[str]
     `MODEL`, `OPTIONS` and `SOURCE` must be bound.
     """
     source = runner.stages["source"]
-    [(size, has_unicode)] = runner.execute(f"SELECT coalesce(sum(size + 64), 0), bool_or(NOT is_ascii) FROM {source}")
+    [(labels,)] = runner.execute(runner.sql(_LABEL_COUNT))
+    [(size, has_unicode)] = runner.execute(
+        f"SELECT coalesce(sum(size + {64 + labels}), 0), bool_or(NOT is_ascii) FROM {source}"
+    )
 
     def statement(query: Select, stages: dict[str, str]) -> str:
         sql = compiled(query, suited_to(ascii_only=not has_unicode))
@@ -84,7 +88,6 @@ def statements(runner: DuckRunner, shape: Shape, columns: str = "") -> list[str]
     if size <= _FEW_BYTES:
         return [statement(flat_scoring.query(DIALECT, shape), {})]
     runner.stages["scoring_labels"] = runner.stage("scoring_labels", runner.sql(_LABELS))
-    [(labels,)] = runner.execute(f"SELECT count(*) FROM {runner.stages['scoring_labels']}")
     layout = wide.layout(labels if labels <= _WIDEST else _BLOCK, one_block=labels <= _WIDEST)
     for name, query in _laid_out(layout).items():
         runner.stages[name] = runner.stage(name, runner.sql(query))

@@ -30,7 +30,8 @@ SLOTS = [f"w{slot}" for slot in range(WIDTH)]
 PACKED = Table(
     "_packed_weights",
     ("model_id", "term", "first_label"),
-    {"model_id": INTEGER, "term": TEXT, "first_label": INTEGER, "leads": BOOLEAN, "term_weight": DOUBLE}
+    # In the stored order, so that a scan of all of them copies each row as it is.
+    {"model_id": INTEGER, "first_label": INTEGER, "term_weight": DOUBLE, "leads": BOOLEAN, "term": TEXT}
     | dict.fromkeys(SLOTS, DOUBLE),
 )
 

@@ -19,7 +19,6 @@ from nbsql.sql.elements import (
     Record,
     Relation,
     Select,
-    all_but,
     double,
     either,
     element,
@@ -128,9 +127,9 @@ def _packed_rows(routine: Routine) -> None:
     """A model's side-by-side weights: those of some terms, or with NULL all."""
     model = opening.existing(routine, routine.parameter("model", TEXT))
     terms, stored = routine.parameter("terms", TEXTS), rows_of(PACKED, model.model_id)
-    rows = sa.select(*all_but(stored, "model_id")).where(sa.or_(terms.is_(None), stored.c.term == sa.any_(terms)))
+    rows = sa.select(stored).where(sa.or_(terms.is_(None), stored.c.term == sa.any_(terms)))
 
     def give(layout: Layout, last: Expr, weigh: Weigh) -> None:
-        routine.give(sa.select(*pick(weigh(rows.subquery("wanted")), " ".join(rows.selected_columns.keys()))))
+        routine.give(sa.select(*pick(weigh(rows.subquery("wanted")), " ".join(PACKED.columns))))
 
     for_each_form(routine, model, give)
