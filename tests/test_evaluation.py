@@ -34,9 +34,22 @@ def test_leave_one_out_equals_a_refit(model, chosen, weighted):
         assert row.label_probability == pytest.approx(expected.get(label, 0), abs=1e-9)
 
 
-@pytest.mark.parametrize("chosen", [{}, {"event_model": "bernoulli"}, {"event_model": "complement"}], ids=str)
-def test_leave_one_out_equals_really_forgetting(model, chosen):
-    documents = documents_with_hard_cases(weighted=False)
+FAR_APART = [("x", "aa", 1e9), ("x", "aa bb", 1e-9), ("y", "bb", 1), ("y", "cc", 1)]
+TENTHS = [("x", "aa", 1), ("x", "bb", 0.1), ("y", "cc", 0.1)]
+SHARED_BY_TWO = [("x", "w5 w1 w2 w11 w3 w9", 1), ("x", "w7 w4 w2 w2 w3 w2", 1), ("y", "w9", 1), ("y", "", 1)]
+FAMILIES = [{}, {"event_model": "bernoulli"}, {"event_model": "complement"}, {"smoothing": "corpus"}]
+
+
+@pytest.mark.parametrize(
+    ("documents", "chosen"),
+    [
+        *((documents_with_hard_cases(weighted=False), chosen) for chosen in FAMILIES[:3]),
+        *((FAR_APART, chosen) for chosen in FAMILIES),
+        (TENTHS, {"event_model": "bernoulli", "priors": "uniform", "alpha": 1e-30}),
+        (SHARED_BY_TWO, {"event_model": "complement", "weighting": "log", "priors": "uniform", "alpha": 1e-30}),
+    ],
+)
+def test_leave_one_out_equals_really_forgetting(model, documents, chosen):
     train(model, documents, **chosen)
 
     for row in model.held_out():
@@ -45,6 +58,13 @@ def test_leave_one_out_equals_really_forgetting(model, chosen):
         train(model, [documents[row.id]], first_id=row.id)
         assert (row.predicted, row.probability) == (really.label, pytest.approx(really.probability, abs=1e-9))
     assert model.evaluate().method == "leave-one-out"
+
+
+def test_weights_that_are_far_apart_can_be_tuned(model):
+    train(model, FAR_APART)
+    model.tune()
+    assert 0 < model.info().temperature < np.inf
+    assert 0.5 <= model.predict("cc").probability <= 1
 
 
 @pytest.mark.parametrize(

@@ -137,6 +137,20 @@ def test_bad_options_are_refused(model, option):
             model.predict(source, **option)
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        "nbsql.classify('m', 'aa', min_probability := 80)",
+        "* FROM nbsql.predict('m', 'aa', top := 0)",
+        "* FROM nbsql.predict_query('m', $$SELECT 1, 'aa'$$, top := -1)",
+    ],
+)
+def test_bad_options_are_refused_in_sql(place, model, call):
+    model.train(["aa"], ["x"])
+    with pytest.raises(Exception, match=r"(top|min_probability) must be"):
+        place.sql(f"SELECT {call}")
+
+
 def test_every_row_of_a_table_gets_a_prediction(place, model):
     model.train(["aa", "bb"], ["x", "y"])
     place.table("inbox", "id INTEGER, text TEXT", [(1, "aa"), (1, "bb"), (None, "bb"), (2, None)])

@@ -73,7 +73,10 @@ def find_target(session: Session, schema: str, source: Source, into: Into) -> tu
         if model["follows"] and session.find_table(model["follows"]) == found:
             raise OutputError(f'the model "{model["model"]}" follows "{into.table}": choose another table')
     if found and not (into.replace or into.incremental):
-        raise OutputError(f'the table "{into.table}" exists: ask to replace its contents, or to score incrementally')
+        raise OutputError(
+            f'the table "{into.table}" exists: replace its contents (--replace, or replace), or score only what is new '
+            "(--incremental, or incremental)"
+        )
     return found or ".".join(map(quoted, parts)), found is not None
 
 
@@ -115,7 +118,9 @@ def make_fit(session: Session, target: str, wanted: dict[str, str], incremental:
     """Whether the table can take the predictions, and so keep its grants, its indexes and the views on it."""
     stored = columns_of(session, target)
     if incremental and not (wanted.items() <= stored.items() and ("rank" in wanted or not _is_ranked(session, target))):
-        raise OutputError(f"{target} has other columns than these predictions: score it once with replace")
+        raise OutputError(
+            f"{target} has other columns than these predictions: score it once with --replace, or replace"
+        )
     if not stored.keys() >= MARKS or any(stored.get(name, kind) != kind for name, kind in wanted.items()):
         return False
     for name, kind in wanted.items():

@@ -50,7 +50,7 @@ def gather(model: Model, source: Any, labels: Iterable[Any] | None, options: Sou
             raise
         if not described:
             raise DatabaseError(
-                f"this role may not read the training documents ({error}): give a labelled source to report on"
+                "this role may not read the training documents: give a labelled source to report on"
             ) from error
     terms = _top_terms(model)
     notes = list(evaluation.notes) if evaluation else []

@@ -59,6 +59,11 @@ def valued(documents: Relation, occurrences: Relation, model: Record) -> Relatio
     ).subquery("valued")
 
 
+def exactly(weighted: Expr, plain: Any) -> Expr:
+    """What a weighted value adds to a fixed-point sum, given its whole-number count."""
+    return either(weighted != plain, sa.cast(weighted, EXACT), sa.cast(plain, EXACT))
+
+
 def _extra(sign: Expr, weighted: Expr, plain: Any, may_differ: Expr) -> Expr:
     exact = sa.cast(sa.cast(weighted, EXACT) - plain, EXACT)
     extra = sa.func.nullif(sa.func.sum(either(weighted != plain, either(sign > 0, exact, -exact))), 0)

@@ -1,5 +1,6 @@
 """Scoring each training document as if it had never been trained, by subtracting its own counts."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,14 +20,18 @@ from nbsql.sql.elements import (
     double,
     either,
     explode,
+    greatest,
     ln,
     named,
     null,
     pick,
     total,
 )
-from nbsql.sql.estimates import Cell, minus
+from nbsql.sql.estimates import Cell
 from nbsql.sql.weights import Counted
+
+_SMALLEST_SUM = 1e-18
+"""One unit of the fixed point."""
 
 
 @dataclass(frozen=True)
@@ -49,25 +54,45 @@ class LeftOut:
         return sa.select(each).where(each.c.candidate.is_not(None)).subquery(name)
 
 
-def _terms(left_out: LeftOut, counts: Relation, model: Record) -> Relation:
+def _left(sums: Relation, name: str, part: Expr, exact_part: Expr) -> Expr:
+    """A weighted sum less a part that is not all of it. Beside a far heavier part, only fixed point keeps the rest."""
+    exact = sums.c[name] + sa.func.coalesce(sums.c[f"extra_{name}"], 0) - exact_part
+    rough = sums.c[f"weighted_{name}"] - part
+    return greatest(either(exact_part.is_(None), rough, double(exact)), _SMALLEST_SUM)
+
+
+def _spread(name: str, value: Expr, over: Callable[[Any], Expr] = lambda aggregate: aggregate) -> list[sa.Label[Any]]:
+    """The aggregates over labels that `_of_others` needs."""
+    return [over(getattr(sa.func, each)(value)).label(f"{name}_{each}") for each in ("count", "sum", "min", "max")]
+
+
+def _of_others(rows: Relation, name: str, own: Expr) -> Expr:
+    """The sum over the other labels. Where that is one label's value, rounding must not set the two apart."""
+    labels, whole, lowest, highest = (rows.c[f"{name}_{each}"] for each in ("count", "sum", "min", "max"))
+    others = labels - either(own > 0, 1, 0)
+    only = either(own < highest, highest, lowest)
+    return sa.case((others == 0, double(0)), (others == 1, only), else_=greatest(whole - own, lowest))
+
+
+def _terms(documents: Relation, occurrences: Relation, counts: Relation, model: Record) -> Relation:
     """Each document's terms that are in the vocabulary, with what it added to their counts."""
-    found = counting.valued(left_out.documents, left_out.occurrences, model)
-    rate = counts.c.weighted_occurrences / counts.c.T_c
-    pooled = (
-        sa.select(
-            counts.c.term,
-            *named(documents=total(counts.c.documents), n_k=sa.func.sum(counts.c.weighted_occurrences)),
-            sa.func.sum(rate).label("rates"),
-        )
-        .group_by(counts.c.term)
-        .cte("pooled")
-    )
+    found = counting.valued(documents, occurrences, model)
+    spreads = [*_spread("n", counts.c.weighted_occurrences), *_spread("rate", counts.c.rate)]
+    by_term = sa.select(counts.c.term, total(counts.c.documents).label("documents"), *spreads)
+    pooled = by_term.group_by(counts.c.term).cte("pooled")
+    added = found.c.weight * found.c.value
+    exact_added = either(found.c.exact_weight.is_not(None), counting.exactly(added, found.c["count"] * found.c.copies))
+    pools = estimates.pools_labels(model)
     return (
         sa.select(
-            *pick(found, "document_key label_id weight copies term count"),
-            *pick(pooled, "n_k rates"),
+            *pick(found, "document_key label_id weight exact_weight copies term count"),
+            *(
+                by_settings((pools, double(pooled.c[each.name])), otherwise=null(DOUBLE)).label(each.name)
+                for each in spreads
+            ),
             *named(
-                added=found.c.weight * found.c.value,
+                added=added,
+                exact_added=exact_added,
                 value=estimates.term_value(found.c["count"], model),
                 known=pooled.c.documents > found.c.copies,
             ),
@@ -77,27 +102,29 @@ def _terms(left_out: LeftOut, counts: Relation, model: Record) -> Relation:
     )
 
 
-def _remainders(documents: Relation, terms: Relation, labels: Relation) -> Relation:
+def _remainders(documents: Relation, terms: Relation, whole: Relation) -> Relation:
     """For each document, the totals of the model that is left, and of its own label in it."""
-    sums = (
-        sa.select(
-            terms.c.document_key,
-            *named(added=sa.func.sum(terms.c.added), length=total(terms.c["count"]), lost=count_if(~terms.c.known)),
-        )
-        .group_by(terms.c.document_key)
-        .subquery("sums")
+    figures = named(
+        added=sa.func.sum(terms.c.added),
+        exact_added=sa.func.sum(terms.c.exact_added),
+        length=total(terms.c["count"]),
+        lost=count_if(~terms.c.known),
     )
+    sums = sa.select(terms.c.document_key, *figures).group_by(terms.c.document_key).subquery("sums")
+    sizes = _spread("size", either(whole.c.occurrences > 0, whole.c.weighted_occurrences), lambda each: each.over())
+    labels = sa.select(whole, *sizes).subquery("sized_labels")
     added, length, lost = (sa.func.coalesce(sums.c[name], 0) for name in ("added", "length", "lost"))
-    has_terms = labels.c.occurrences > length * documents.c.copies
+    survives, has_terms = labels.c.documents > documents.c.copies, labels.c.occurrences > length * documents.c.copies
+    T_c = either(has_terms, _left(labels, "occurrences", added, sums.c.exact_added), double(0))
     return (
         sa.select(
-            *pick(documents, "document_key label_id weight"),
+            *pick(documents, "document_key label_id"),
             labels.c.label.label("actual"),
             *named(
-                survives=labels.c.documents > documents.c.copies,
-                N_c=minus(labels.c.weighted_documents, documents.c.weight),
-                T_c=either(has_terms, minus(labels.c.weighted_occurrences, added), double(0)),
-                T=minus(labels.c.all_occurrences, added),
+                survives=survives,
+                N_c=either(survives, _left(labels, "documents", documents.c.weight, documents.c.exact_weight), 0),
+                T_c=T_c,
+                T=_of_others(labels, "size", labels.c.weighted_occurrences) + T_c,
                 V=labels.c.vocabulary_size - lost,
                 labels_with_terms=labels.c.labels_with_terms - either(sa.and_(~has_terms, length > 0), 1, 0),
             ),
@@ -108,24 +135,28 @@ def _remainders(documents: Relation, terms: Relation, labels: Relation) -> Relat
     )
 
 
-def _known_terms(terms: Relation, rest: Relation, counts: Relation) -> Relation:
+def _known_terms(terms: Relation, rest: Relation, counts: Relation, model: Record) -> Relation:
     """The terms that other documents have too, with their counts once the document is gone."""
     stays = counts.c.documents > terms.c.copies
-    n_ck = either(stays, minus(counts.c.weighted_occurrences, terms.c.added), double(0))
-    own_rate = either(rest.c.T_c > 0, n_ck / rest.c.T_c, 0)
-    rates = minus(terms.c.rates, counts.c.weighted_occurrences / counts.c.T_c) + own_rate
+    n_ck = either(stays, _left(counts, "occurrences", terms.c.added, terms.c.exact_added), double(0))
+    df_ck = either(stays, _left(counts, "documents", terms.c.weight, terms.c.exact_weight), double(0))
+    n_k = _of_others(terms, "n", counts.c.weighted_occurrences) + n_ck
+    rates = _of_others(terms, "rate", counts.c.rate) + either(rest.c.T_c > 0, n_ck / rest.c.T_c, 0)
+
+    def only_for(needed: Expr, value: Expr) -> Expr:
+        return by_settings((needed, value), otherwise=null(DOUBLE))
+
     return (
         sa.select(
-            *pick(terms, "document_key label_id term count value"),
+            *pick(terms, "document_key label_id term count value known"),
             *pick(rest, "N_c T_c"),
             *named(
                 n_ck=n_ck,
-                df_ck=either(stays, minus(counts.c.weighted_documents, terms.c.weight), double(0)),
+                df_ck=only_for(model.event_model == "bernoulli", df_ck),
                 df_before=counts.c.weighted_documents,
-                n_k=minus(terms.c.n_k, terms.c.added),
-                p_k=either(terms.c.known, rates / rest.c.labels_with_terms),
+                n_k=only_for(model.event_model == "complement", n_k),
+                p_k=only_for(model.smoothing == "corpus", either(terms.c.known, rates / rest.c.labels_with_terms)),
             ),
-            terms.c.known,
         )
         .join_from(terms, rest, rest.c.document_key == terms.c.document_key)
         .join(counts, sa.and_(counts.c.term == terms.c.term, counts.c.label_id == terms.c.label_id))
@@ -134,21 +165,19 @@ def _known_terms(terms: Relation, rest: Relation, counts: Relation) -> Relation:
 
 
 def _gaps(rest: Relation, counts: Relation, candidates: Relation, settings: Record) -> Relation:
-    """Each label's sum of `absence_gap`, with nothing left out and with each weight that is."""
+    """Each label's sum of `absence_gap`, for each size that it has with a document left out or none."""
     histogram = (
         sa.select(*pick(counts, "label_id N_c weighted_documents"), sa.func.count().label("terms"))
         .where(settings.event_model == "bernoulli")
         .group_by(counts.c.label_id, counts.c.N_c, counts.c.weighted_documents)
         .cte("histogram")
     )
-    removed = sa.union(sa.select(rest.c.label_id, rest.c.weight), sa.select(histogram.c.label_id, double(0))).subquery(
-        "removed"
-    )
-    cell = Cell(settings, N_c=minus(histogram.c.N_c, removed.c.weight), df_ck=histogram.c.weighted_documents)
-    keys = [candidates.c.candidate, removed.c.label_id, removed.c.weight]
+    sizes = sa.union(*(sa.select(*pick(rows, "label_id N_c")) for rows in (rest, histogram))).subquery("sizes")
+    cell = Cell(settings, N_c=sizes.c.N_c, df_ck=histogram.c.weighted_documents)
+    keys = [candidates.c.candidate, sizes.c.label_id, sizes.c.N_c]
     return (
         sa.select(*keys, sa.func.sum(histogram.c.terms * estimates.absence_gap(cell)).label("gaps"))
-        .join_from(histogram, removed, removed.c.label_id == histogram.c.label_id)
+        .join_from(histogram, sizes, sizes.c.label_id == histogram.c.label_id)
         .join(candidates, sa.true())
         .group_by(*keys)
         .cte("gaps")
@@ -184,12 +213,18 @@ def scores(left_out: LeftOut, model: Record) -> Select:
     stored = left_out.counted.counts.subquery("counts")
     counts = (
         sa.select(stored, *named(T_c=labels.c.weighted_occurrences, N_c=labels.c.weighted_documents))
+        .add_columns((stored.c.weighted_occurrences / labels.c.weighted_occurrences).label("rate"))
         .join_from(stored, labels, labels.c.label_id == stored.c.label_id)
         .cte("whole_counts")
     )
-    all_terms = _terms(left_out, counts, model)
-    rest = _remainders(left_out.documents, all_terms, labels)
-    terms = _known_terms(all_terms, rest, counts)
+    given = left_out.documents
+    # Fixed point is slow, and needed only where documents have weights.
+    weighted = sa.or_(given.c.weight != given.c.copies, sa.exists().where(labels.c.extra_documents.is_not(None)))
+    exact_weight = either(weighted, counting.exactly(given.c.weight, given.c.copies)).label("exact_weight")
+    documents = sa.select(given, exact_weight).cte("leaving")
+    all_terms = _terms(documents, left_out.occurrences, counts, model)
+    rest = _remainders(documents, all_terms, labels)
+    terms = _known_terms(all_terms, rest, counts, model)
 
     pooled = Cell(settings, n_k=terms.c.n_k, p_k=terms.c.p_k)
     own = replace(pooled, n_ck=terms.c.n_ck, df_ck=terms.c.df_ck, N_c=terms.c.N_c, T_c=terms.c.T_c)
@@ -252,7 +287,7 @@ def scores(left_out: LeftOut, model: Record) -> Select:
         )
         .join_from(pairs, measured, measured.c.document_key == pairs.c.document_key)
         .outerjoin(evidence, same(evidence, document_key=pairs.c.document_key))
-        .outerjoin(gaps, same(gaps, weight=pairs.c.removed))
+        .outerjoin(gaps, same(gaps, N_c=pairs.c.N_c))
     )
 
 
@@ -268,7 +303,6 @@ def _pairs(rest: Relation, labels: Relation, model: Record) -> Relation:
             *named(
                 own=own,
                 actual_id=rest.c.label_id,
-                removed=either(own, rest.c.weight, 0),
                 N_c=N_c,
                 T_c=either(own, rest.c.T_c, labels.c.weighted_occurrences),
                 log_prior=ln(prior),

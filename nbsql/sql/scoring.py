@@ -188,10 +188,15 @@ def outcomes(scored: Relation, calibration: Record, *by: str) -> Select:
     ).group_by(*keys)
 
 
-def check_options(routine: Routine, top: Expr, min_probability: Expr | None = None) -> None:
-    cases = [(top < 1, sentence("top must be at least 1, not ", top))]
+def bad_options(top: Expr, min_probability: Expr | None = None) -> list[tuple[Expr, Expr]]:
+    """Each thing that may be wrong, with its message."""
+    cases: list[tuple[Expr, Expr]] = [(top < 1, sentence("top must be at least 1, not ", top))]
     if min_probability is not None:
         cases += [
             (~min_probability.between(0, 1), sentence("min_probability must be from 0 to 1, not ", min_probability))
         ]
-    routine.refuse(SettingError, *cases)
+    return cases
+
+
+def check_options(routine: Routine, top: Expr, min_probability: Expr | None = None) -> None:
+    routine.refuse(SettingError, *bad_options(top, min_probability))

@@ -30,19 +30,19 @@ from nbsql.sql.elements import (
     pick,
 )
 from nbsql.sql.estimates import Cell
-from nbsql.sql.tables import COUNTS, LABELS, MODELS
+from nbsql.sql.tables import COUNTS, LABELS, MODELS, SUMS
 
 _SETTINGS = "event_model alpha smoothing priors prior_labels prior_values"
 
 
 def weighted_sums(sums: Relation) -> list[sa.Label[Any]]:
-    """The whole-number counts, and beside them the weighted ones that the estimates use."""
+    """The stored sums, and beside them the weighted ones that the estimates use."""
 
     def weighted(name: str) -> Expr:
         return sa.func.coalesce(double(sums.c[name] + sums.c[f"extra_{name}"]), double(sums.c[name]))
 
     return [
-        *pick(sums, "documents occurrences"),
+        *pick(sums, " ".join(SUMS)),
         *named(weighted_documents=weighted("documents"), weighted_occurrences=weighted("occurrences")),
     ]
 

@@ -14,6 +14,7 @@ from nbsql.sql.elements import (
     DOUBLE,
     INTEGER,
     TEXT,
+    Expr,
     Query,
     Record,
     Select,
@@ -24,9 +25,10 @@ from nbsql.sql.elements import (
 _TOP, _FLOOR = one_text.argument("top", INTEGER), one_text.argument("min_probability", DOUBLE)
 
 
-def _checked(query: Query, model: Record) -> Select:
-    """Raise for a model that cannot score, where a plain join would give no row."""
-    problem = sa.case((model.documents.is_(None), opening.missing(MODEL)), (model.documents == 0, opening.empty(MODEL)))
+def _checked(query: Query, model: Record, *others: tuple[Expr, Expr]) -> Select:
+    """Raise for a model that cannot score, or for one of the other problems, where a plain join would give no row."""
+    unfit = [(model.documents.is_(None), opening.missing(MODEL)), (model.documents == 0, opening.empty(MODEL))]
+    problem = sa.case(*unfit, *others)
     rows = query.subquery("result")
     guard = sa.select(*(sa.cast(sa.func.error(problem), c.type) for c in rows.c)).where(problem.is_not(None))
     return sa.select(sa.union_all(sa.select(rows), guard).subquery("checked"))
@@ -68,7 +70,8 @@ def _macros() -> Iterator[tuple[str, str, str, str]]:
     every = weights.every_model(lambda models: sa.true())
     counted = every.of(MODEL)
     scored = one_text.scores(model, every).subquery("scored")
-    predictions = _checked(scoring.predictions(scored, model, _TOP, _FLOOR), model)
+    bad_options = scoring.bad_options(_TOP, _FLOOR)
+    predictions = _checked(scoring.predictions(scored, model, _TOP, _FLOOR), model, *bad_options)
     bodies = {
         "tokenize": (
             "the_text",
@@ -82,7 +85,7 @@ def _macros() -> Iterator[tuple[str, str, str, str]]:
         ),
         "predict_query": (
             "the_model, the_query, top := 1, min_probability := 0",
-            _checked(_for_query(model, counted), model),
+            _checked(_for_query(model, counted), model, *bad_options),
             "Score every row of a query of (id, text): the bulk path.",
         ),
         "explain": (

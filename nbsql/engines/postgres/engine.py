@@ -120,6 +120,12 @@ class PostgresEngine(Engine):
         if self._owns_engine and isinstance(self._database, sa.Engine):
             self._database.dispose()
 
+    def _advice_on_grants(self, denied: str) -> str:
+        training = f"{self.schema}.grant_training"
+        if denied.lstrip("_") in ("documents", "occurrences"):
+            return f" (a role that only scores may not read training documents: the schema's owner can run {training})"
+        return f" (the schema's owner can run {self.schema}.grant_scoring or {training})"
+
     def _is_ours(self, name: str) -> bool:
         return name == self.schema or name.startswith("_")
 
@@ -136,5 +142,5 @@ class PostgresEngine(Engine):
             if cause.sqlstate is None and isinstance(cause, psycopg.OperationalError):
                 message = f"cannot reach {self.name}: {message}"
             elif isinstance(cause, psycopg.errors.InsufficientPrivilege) and self._is_ours(message.split()[-1]):
-                message += f" (the schema's owner can run {self.schema}.grant_scoring or {self.schema}.grant_training)"
+                message += self._advice_on_grants(message.split()[-1])
             raise _ERRORS.get(cause.sqlstate or "", errors.DatabaseError)(message) from error
