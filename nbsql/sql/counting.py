@@ -24,6 +24,7 @@ from nbsql.sql.elements import (
     pick,
     total,
 )
+from nbsql.sql.routine import Routine
 from nbsql.sql.tables import DOCUMENTS, SUMS, by_term, rows_of
 
 _SQUARE_UNITS = 2**38
@@ -91,6 +92,10 @@ def lengths(occurrences: Relation) -> Select:
     if "counts" in occurrences.c:
         return sa.select(key, Spelled("total_of_counts", BIGINT, occurrences.c.counts).label("length"))
     return sa.select(key, total(occurrences.c["count"]).label("length")).group_by(key)
+
+
+def any_weighted(routine: Routine, documents: Relation) -> Expr:
+    return routine.values("weights", given=sa.exists().where(documents.c.weight != 1)).given
 
 
 def signed(documents: Relation, sign: int = 1) -> Select:

@@ -54,9 +54,9 @@ def occurrences_of(documents: Relation, occurrences: Relation) -> Relation:
     return sa.select(occurrences).where(wanted).subquery("their_occurrences")
 
 
-def _by_leaving_out(model: Record, documents: Relation, occurrences: Relation) -> Select:
-    found = occurrences_of(documents, occurrences)
-    left_out = leave_one_out.LeftOut(documents, found, weights.one_model(model), [model.alpha], [sa.literal(1)])
+def _by_leaving_out(model: Record, documents: Relation, occurrences: Relation, weighted: Expr) -> Select:
+    found, counted = occurrences_of(documents, occurrences), weights.one_model(model)
+    left_out = leave_one_out.LeftOut(documents, found, counted, weighted, [model.alpha], [sa.literal(1)])
     return leave_one_out.scores(left_out, model)
 
 
@@ -112,7 +112,9 @@ def with_scores(routine: Routine, model: Record, documents: Relation, use: Calla
     with routine.when(vocabulary.selects_terms(model)):
         use(sa.select(*pick(_by_folds(model, documents, stored).subquery("by_folds"), columns)).subquery("scored"))
     with routine.otherwise():
-        use(sa.select(*pick(_by_leaving_out(model, documents, stored).subquery("left"), columns)).subquery("scored"))
+        weighted = counting.any_weighted(routine, rows_of(DOCUMENTS, model.model_id))
+        left = _by_leaving_out(model, documents, stored, weighted).subquery("left")
+        use(sa.select(*pick(left, columns)).subquery("scored"))
 
 
 def _outcomes(documents: Relation, labels: Relation, scored: Relation, model: Record) -> Select:

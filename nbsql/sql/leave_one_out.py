@@ -34,6 +34,7 @@ class LeftOut:
     occurrences: Relation
     """Those documents' rows."""
     counted: Counted
+    weighted: Expr
     alphas: list[Expr]
     """Each that is not NULL is a candidate, and all are scored from the same subtraction."""
     candidates: list[Expr]
@@ -92,7 +93,9 @@ def scores(left_out: LeftOut, model: Record) -> Select:
     """For each candidate, document (its key is `position`) and label: score, log_prior, known_terms and length."""
     candidates = left_out.by_candidate("candidates", sa.select(), alpha=left_out.alphas)
     settings = model.but(alpha=candidates.c.alpha)
-    labels, counts, rest, terms = without_each(left_out.documents, left_out.occurrences, left_out.counted, model)
+    labels, counts, rest, terms = without_each(
+        left_out.documents, left_out.occurrences, left_out.counted, model, left_out.weighted
+    )
     pooled = Cell(settings, n_k=terms.c.n_k, p_k=terms.c.p_k)
     own = replace(pooled, n_ck=terms.c.n_ck, df_ck=terms.c.df_ck, N_c=terms.c.N_c, T_c=terms.c.T_c)
     gap_change = estimates.absence_gap(own) - estimates.absence_gap(replace(own, df_ck=terms.c.df_before))

@@ -84,6 +84,7 @@ class _Corpus(NamedTuple):
     labels: Relation
     sample: Relation
     """The distinct documents, each with its `place` in the order of sampling."""
+    weighted: Expr
 
 
 def _constants(name: str, rows: list[tuple[object, ...]], **columns: SqlType) -> Relation:
@@ -123,8 +124,7 @@ def _stage_counts(
 ) -> Callable[[Record], Counted]:
     """Stage the counts of the sample's terms under each weighting. Gives a way to pick those of one."""
     signed = counting.signed(corpus.documents).subquery("signed")
-    key = model.model_id.label("model")
-    weighted = routine.values("weights", given=sa.exists().where(corpus.documents.c.weight != 1)).given
+    key, weighted = model.model_id.label("model"), corpus.weighted
     labels = (
         sa.select(key, *pick(corpus.labels, "label_id label"), *counting.document_sums(signed, weighted))
         .join_from(signed, corpus.labels, corpus.labels.c.label_id == signed.c.label_id)
@@ -259,7 +259,8 @@ def _race(routine: Routine, model: Record, corpus: _Corpus, options: Record, boa
             trial = model.but(**family.fields, priors=either(options.vary_priors, "fitted", model.priors))
             in_family = sa.select(runners).where(*(runners.c[name] == value for name, value in family.fields.items()))
             members, documents = _side_by_side(routine, in_family.subquery("members")), first(round.documents)
-            left_out = LeftOut(documents, held_out.occurrences_of(documents, needed), counted(trial), *members)
+            occurrences = held_out.occurrences_of(documents, needed)
+            left_out = LeftOut(documents, occurrences, counted(trial), corpus.weighted, *members)
             figures = _figures(routine, leave_one_out.scores(left_out, trial).subquery("scored"), options)
             uniform = figures.c.candidate % 2
             routine.append(
@@ -316,7 +317,7 @@ def search(routine: Routine, model: Record, fixed: Record, metric: Expr, has_tex
     routine.refuse(
         ModelError, (distinct < 2, sentence('model "', model.model, '" needs two different documents to tune'))
     )
-    cost = _costs(routine, model)
+    cost, weighted = _costs(routine, model), counting.any_weighted(routine, documents)
     board = routine.stage("board", no_rows(_BOARD))
     with routine.each("way", _ways_to_make_terms(model, fixed, has_text, cost.occurrences)) as way:
         with routine.when(has_text):
@@ -333,5 +334,5 @@ def search(routine: Routine, model: Record, fixed: Record, metric: Expr, has_tex
             occurrences = routine.stage("trial_occurrences", kept)
         vary_priors = sa.and_(fixed.priors.is_(None), model.priors != "explicit")
         options = fixed.but(**way.fields, metric=metric, cells=cost.cells, distinct=distinct, vary_priors=vary_priors)
-        _race(routine, model, _Corpus(documents, occurrences, labels, sample), options, board)
+        _race(routine, model, _Corpus(documents, occurrences, labels, sample, weighted), options, board)
     return board

@@ -1,6 +1,5 @@
 """What is left of a model's counts without each of some documents, found by subtraction."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -8,6 +7,7 @@ import sqlalchemy as sa
 from nbsql.sql import counting, estimates, weights
 from nbsql.sql.elements import (
     DOUBLE,
+    EXACT,
     Expr,
     Record,
     Relation,
@@ -37,45 +37,47 @@ class Left(NamedTuple):
     """For each document and term: n_ck and df_ck in its label, n_k and p_k."""
 
 
-def _left(sums: Relation, name: str, part: Expr, exact_part: Expr) -> Expr:
+def _left(sums: Relation, name: str, part: Expr, exact_part: Expr, weighted: Expr) -> Expr:
     """A weighted sum less a part that is not all of it. Beside a far heavier part, only fixed point keeps the rest."""
-    exact = sums.c[name] + sa.func.coalesce(sums.c[f"extra_{name}"], 0) - exact_part
-    rough = sums.c[f"weighted_{name}"] - part
-    return greatest(either(exact_part.is_(None), rough, double(exact)), _SMALLEST_SUM)
+    exact = double(sums.c[name] + sa.func.coalesce(sums.c[f"extra_{name}"], 0) - exact_part)
+    return greatest(by_settings((weighted, exact), otherwise=sums.c[f"weighted_{name}"] - part), _SMALLEST_SUM)
 
 
-def _spread(name: str, value: Expr, over: Callable[[Any], Expr] = lambda aggregate: aggregate) -> list[sa.Label[Any]]:
+def _exactly(value: Expr, plain: Expr, weighted: Expr) -> Expr:
+    """Fixed point is slow, and needed only where documents have weights."""
+    return by_settings((weighted, counting.exactly(value, plain)), otherwise=null(EXACT), kind=EXACT)
+
+
+def _spread(value: Expr) -> dict[str, sa.Function[Any]]:
     """The aggregates over labels that `_of_others` needs."""
-    return [over(getattr(sa.func, each)(value)).label(f"{name}_{each}") for each in ("count", "sum", "min", "max")]
+    return {
+        "pooled": sa.func.count(value),
+        "whole": sa.func.sum(value),
+        "lowest": sa.func.min(value),
+        "highest": sa.func.max(value),
+    }
 
 
-def _of_others(rows: Relation, name: str, own: Expr) -> Expr:
+def _of_others(spread: Relation, own: Expr) -> Expr:
     """The sum over the other labels. Where that is one label's value, rounding must not set the two apart."""
-    labels, whole, lowest, highest = (rows.c[f"{name}_{each}"] for each in ("count", "sum", "min", "max"))
-    others = labels - either(own > 0, 1, 0)
-    only = either(own < highest, highest, lowest)
-    return sa.case((others == 0, double(0)), (others == 1, only), else_=greatest(whole - own, lowest))
+    others = spread.c.pooled - either(own > 0, 1, 0)
+    only = either(own < spread.c.highest, spread.c.highest, spread.c.lowest)
+    return sa.case((others == 0, double(0)), (others == 1, only), else_=greatest(spread.c.whole - own, spread.c.lowest))
 
 
-def _terms(documents: Relation, occurrences: Relation, counts: Relation, model: Record) -> Relation:
+def _terms(documents: Relation, occurrences: Relation, counts: Relation, model: Record, weighted: Expr) -> Relation:
     """Each document's terms that are in the vocabulary, with what it added to their counts."""
-    found = counting.valued(documents, occurrences, model)
-    spreads = [*_spread("n", counts.c.weighted_occurrences), *_spread("rate", counts.c.rate)]
-    by_term = sa.select(counts.c.term, total(counts.c.documents).label("documents"), *spreads)
+    found, spread = counting.valued(documents, occurrences, model), _spread(counts.c.pooling)
+    by_term = sa.select(counts.c.term, *named(documents=total(counts.c.documents), **spread))
     pooled = by_term.group_by(counts.c.term).cte("pooled")
     added = found.c.weight * found.c.value
-    exact_added = either(found.c.exact_weight.is_not(None), counting.exactly(added, found.c["count"] * found.c.copies))
-    pools = estimates.pools_labels(model)
     return (
         sa.select(
             *pick(found, "document_key label_id weight exact_weight copies term count"),
-            *(
-                by_settings((pools, double(pooled.c[each.name])), otherwise=null(DOUBLE)).label(each.name)
-                for each in spreads
-            ),
+            *pick(pooled, " ".join(spread)),
             *named(
                 added=added,
-                exact_added=exact_added,
+                exact_added=_exactly(added, found.c["count"] * found.c.copies, weighted),
                 value=estimates.term_value(found.c["count"], model),
                 known=pooled.c.documents > found.c.copies,
             ),
@@ -85,7 +87,7 @@ def _terms(documents: Relation, occurrences: Relation, counts: Relation, model: 
     )
 
 
-def _remainders(documents: Relation, terms: Relation, whole: Relation) -> Relation:
+def _remainders(documents: Relation, terms: Relation, whole: Relation, weighted: Expr) -> Relation:
     """For each document, the totals of the model that is left, and of its own label in it."""
     figures = named(
         added=sa.func.sum(terms.c.added),
@@ -94,20 +96,21 @@ def _remainders(documents: Relation, terms: Relation, whole: Relation) -> Relati
         lost=count_if(~terms.c.known),
     )
     sums = sa.select(terms.c.document_key, *figures).group_by(terms.c.document_key).subquery("sums")
-    sizes = _spread("size", either(whole.c.occurrences > 0, whole.c.weighted_occurrences), lambda each: each.over())
-    labels = sa.select(whole, *sizes).subquery("sized_labels")
-    added, length, lost = (sa.func.coalesce(sums.c[name], 0) for name in ("added", "length", "lost"))
+    sizes = _spread(either(whole.c.occurrences > 0, whole.c.weighted_occurrences))
+    labels = sa.select(whole, *(each.over().label(name) for name, each in sizes.items())).subquery("sized_labels")
+    added, exact_added, length, lost = (sa.func.coalesce(sums.c[each.name], 0) for each in figures)
     survives, has_terms = labels.c.documents > documents.c.copies, labels.c.occurrences > length * documents.c.copies
-    T_c = either(has_terms, _left(labels, "occurrences", added, sums.c.exact_added), double(0))
+    N_c = _left(labels, "documents", documents.c.weight, documents.c.exact_weight, weighted)
+    T_c = either(has_terms, _left(labels, "occurrences", added, exact_added, weighted), double(0))
     return (
         sa.select(
             *pick(documents, "document_key label_id"),
             labels.c.label.label("actual"),
             *named(
                 survives=survives,
-                N_c=either(survives, _left(labels, "documents", documents.c.weight, documents.c.exact_weight), 0),
+                N_c=either(survives, N_c, 0),
                 T_c=T_c,
-                T=_of_others(labels, "size", labels.c.weighted_occurrences) + T_c,
+                T=_of_others(labels, labels.c.weighted_occurrences) + T_c,
                 V=labels.c.vocabulary_size - lost,
                 labels_with_terms=labels.c.labels_with_terms - either(sa.and_(~has_terms, length > 0), 1, 0),
             ),
@@ -118,13 +121,13 @@ def _remainders(documents: Relation, terms: Relation, whole: Relation) -> Relati
     )
 
 
-def _known_terms(terms: Relation, rest: Relation, counts: Relation, model: Record) -> Relation:
+def _known_terms(terms: Relation, rest: Relation, counts: Relation, model: Record, weighted: Expr) -> Relation:
     """The terms that other documents have too, with their counts once the document is gone."""
     stays = counts.c.documents > terms.c.copies
-    n_ck = either(stays, _left(counts, "occurrences", terms.c.added, terms.c.exact_added), double(0))
-    df_ck = either(stays, _left(counts, "documents", terms.c.weight, terms.c.exact_weight), double(0))
-    n_k = _of_others(terms, "n", counts.c.weighted_occurrences) + n_ck
-    rates = _of_others(terms, "rate", counts.c.rate) + either(rest.c.T_c > 0, n_ck / rest.c.T_c, 0)
+    n_ck = either(stays, _left(counts, "occurrences", terms.c.added, terms.c.exact_added, weighted), double(0))
+    df_ck = either(stays, _left(counts, "documents", terms.c.weight, terms.c.exact_weight, weighted), double(0))
+    n_k = _of_others(terms, counts.c.pooling) + n_ck
+    rates = _of_others(terms, counts.c.pooling) + either(rest.c.T_c > 0, n_ck / rest.c.T_c, 0)
 
     def only_for(needed: Expr, value: Expr) -> Expr:
         return by_settings((needed, value), otherwise=null(DOUBLE))
@@ -147,19 +150,21 @@ def _known_terms(terms: Relation, rest: Relation, counts: Relation, model: Recor
     )
 
 
-def without_each(given: Relation, occurrences: Relation, counted: Counted, model: Record) -> Left:
+def without_each(given: Relation, occurrences: Relation, counted: Counted, model: Record, weighted: Expr) -> Left:
+    """`weighted` may be false only if none of the model's documents has a weight other than 1."""
     labels = sa.select(weights.label_totals(counted)).cte("whole_labels")
     stored = counted.counts.subquery("counts")
+    n_ck, T_c = stored.c.weighted_occurrences, labels.c.weighted_occurrences
+    pooling = by_settings(
+        (model.event_model == "complement", n_ck), (model.smoothing == "corpus", n_ck / T_c), otherwise=null(DOUBLE)
+    )
     counts = (
-        sa.select(stored, *named(T_c=labels.c.weighted_occurrences, N_c=labels.c.weighted_documents))
-        .add_columns((stored.c.weighted_occurrences / labels.c.weighted_occurrences).label("rate"))
+        sa.select(stored, *named(T_c=T_c, N_c=labels.c.weighted_documents, pooling=pooling))
         .join_from(stored, labels, labels.c.label_id == stored.c.label_id)
         .cte("whole_counts")
     )
-    # Fixed point is slow, and needed only where documents have weights.
-    weighted = sa.or_(given.c.weight != given.c.copies, sa.exists().where(labels.c.extra_documents.is_not(None)))
-    exact_weight = either(weighted, counting.exactly(given.c.weight, given.c.copies)).label("exact_weight")
-    documents = sa.select(given, exact_weight).cte("leaving")
-    all_terms = _terms(documents, occurrences, counts, model)
-    rest = _remainders(documents, all_terms, labels)
-    return Left(labels, counts, rest, _known_terms(all_terms, rest, counts, model))
+    exact_weight = _exactly(given.c.weight, given.c.copies, weighted).label("exact_weight")
+    documents = sa.select(given, exact_weight).subquery("leaving")
+    all_terms = _terms(documents, occurrences, counts, model, weighted)
+    rest = _remainders(documents, all_terms, labels, weighted)
+    return Left(labels, counts, rest, _known_terms(all_terms, rest, counts, model, weighted))
