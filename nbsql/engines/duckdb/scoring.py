@@ -18,7 +18,7 @@ from nbsql.sql.side_by_side import Layout
 _WIDEST, _BLOCK = 128, 64
 """The most labels that one block takes, and the width of each where there are more."""
 _FEW_BYTES = 500_000
-"""Up to here, a join to the counts costs less than laying them side by side. A document's score counts as a byte."""
+"""Up to here, a join to the counts costs less than laying them side by side. Four labels count as a byte of each text."""
 
 _LABELS = wide.labels(weights.one_model(MODEL))
 _LABEL_COUNT = sa.select(sa.func.count()).select_from(tables.rows_of(tables.LABELS, MODEL.model_id))
@@ -75,7 +75,7 @@ def statements(runner: DuckRunner, shape: Shape, columns: str = "") -> list[str]
     source = runner.stages["source"]
     [(labels,)] = runner.execute(runner.sql(_LABEL_COUNT))
     [(size, has_unicode)] = runner.execute(
-        f"SELECT coalesce(sum(size + {64 + labels}), 0), bool_or(NOT is_ascii) FROM {source}"
+        f"SELECT coalesce(sum(size + {64 + labels // 4}), 0), bool_or(NOT is_ascii) FROM {source}"
     )
 
     def statement(query: Select, stages: dict[str, str]) -> str:
