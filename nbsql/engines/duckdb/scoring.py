@@ -18,7 +18,7 @@ from nbsql.sql.side_by_side import Layout
 _WIDEST, _BLOCK = 128, 64
 """The most labels that one block takes, and the width of each where there are more."""
 _FEW_BYTES = 500_000
-"""Up to here, a join to the counts costs less than laying them side by side. Four labels count as a byte of each text."""
+"""Up to here, a join to the counts costs less than laying them side by side. Four scores count as one byte."""
 
 _LABELS = wide.labels(weights.one_model(MODEL))
 _LABEL_COUNT = sa.select(sa.func.count()).select_from(tables.rows_of(tables.LABELS, MODEL.model_id))
