@@ -238,7 +238,7 @@ class Model:
     ) -> Evaluation:
         """Metrics on a labelled source or, with none, on each training document scored without itself."""
         given = _only_source_options(dict(options))
-        if source is None and labels is None and not given.keys() - {"progress"}:
+        if not source_options.names_a_source(source, labels, given):
             return self._evaluate_and_audit(0)[0]
         open_source = source_options.opener(source, given, labelled=True, labels=labels)
         with self._engine.session("read") as session:

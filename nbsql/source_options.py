@@ -1,6 +1,6 @@
 """From what a caller says of a source to the `Source` that an engine reads."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, TypedDict
 
@@ -136,3 +136,7 @@ def followed_columns(session: Session, options: dict[str, Any]) -> tuple[str, di
         "texts": [names[index] for index in columns.text],
         "weight": None if columns.weight is None else names[columns.weight],
     }
+
+
+def names_a_source(source: Any, labels: object, options: Mapping[str, object]) -> bool:
+    return source is not None or labels is not None or bool(options.keys() - {"progress"})

@@ -10,7 +10,7 @@ from typing import Any
 from nbsql.errors import DatabaseError
 from nbsql.model import Model
 from nbsql.results import Evaluation, Record, Records
-from nbsql.source_options import SourceOptions
+from nbsql.source_options import SourceOptions, names_a_source
 
 TERMS_A_LABEL = 8
 SUSPECTS = 50
@@ -37,8 +37,7 @@ def gather(model: Model, source: Any, labels: Iterable[Any] | None, options: Sou
     info, priors = model.info(), model.priors()
     can_hold_out = info.documents > 1
     described = _described(source, options)
-    has_source = described or labels is not None or options.keys() - {"progress"}
-    evaluation = model.evaluate(source, labels, **options) if has_source else None
+    evaluation = model.evaluate(source, labels, **options) if names_a_source(source, labels, options) else None
     suspects = None
     try:
         if can_hold_out and described:

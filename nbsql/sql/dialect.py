@@ -27,6 +27,8 @@ from nbsql.sql.elements import (
 from nbsql.sql.routine import Definition, Routine
 from nbsql.sql.tables import COUNTS, DOCUMENTS, LABELS, MODELS, OCCURRENCES, Table, rows_of
 
+_ROWS_A_PART = 2 * 10**6
+
 
 class Dialect:
     spellings: ClassVar[dict[str, str]] = {
@@ -50,8 +52,6 @@ class Dialect:
     occurrence_table: ClassVar[Table] = OCCURRENCES
     own_tables: ClassVar[tuple[Table, ...]] = ()
     """Tables with a `model_id` that only this engine has."""
-    rows_at_once: ClassVar[int] = 2 * 10**6
-    """The size of the parts of a long read."""
 
     def __init__(self) -> None:
         self._core = _CoreDialect(self)
@@ -148,7 +148,7 @@ class Dialect:
         """
         rows = routine.stage("parts", no_rows(self.routine(part).returns))
         labels = scalar(sa.select(sa.func.count()).select_from(rows_of(LABELS, model.model_id)))
-        with routine.each("keys", counting.key_ranges(model, labels, self.rows_at_once)) as keys:
+        with routine.each("keys", counting.key_ranges(model, labels, _ROWS_A_PART)) as keys:
             routine.append(rows, sa.select(routine.rows_of(part, model=model.model, **keys.fields)))
         return sa.select(rows)
 

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from nbsql.sql import evaluation, explaining, opening, scoring, tables, weights
 from nbsql.sql.dialect import Dialect
-from nbsql.sql.elements import BOOLEAN, DOUBLE, INTEGER, TEXT, Relation, Select, pick
+from nbsql.sql.elements import BOOLEAN, DOUBLE, INTEGER, TEXT, Record, Relation, Select, pick
 from nbsql.sql.routine import Routine, variables
 
 Shape = Literal["best", "top", "tally"]
@@ -32,15 +32,17 @@ def finish(scored: Relation, shape: Shape) -> Select:
     return rows if shape == "top" else rows.with_only_columns(*rows.selected_columns[:4])
 
 
+def _scored(dialect: Dialect, documents: Relation, found: Relation, model: Record) -> Relation:
+    positions = sa.select(documents.c.position).subquery("documents")
+    counted = dialect.counts_for(found, weights.one_model(model))
+    return scoring.scores(positions, found, counted, model).subquery("scored")
+
+
 @cache
 def query(dialect: Dialect, shape: Shape) -> Select:
     source = tables.source()
     found = dialect.occurrences(source, MODEL, SOURCE.has_terms).cte("occurrences")
-    documents = sa.select(source.c.position).subquery("documents")
-    return finish(
-        scoring.scores(documents, found, dialect.counts_for(found, weights.one_model(MODEL)), MODEL).subquery("scored"),
-        shape,
-    )
+    return finish(_scored(dialect, source, found, MODEL), shape)
 
 
 def _start(routine: Routine) -> None:
@@ -56,9 +58,5 @@ def _predict_text(routine: Routine) -> None:
     model = routine.call(_start, model=name, top=top, min_probability=min_probability)
     document = explaining.one_document(text)
     found = routine.stage("text_terms", routine.dialect.occurrences(document, model, sa.false()))
-    only = sa.select(document.c.position).subquery("documents")
-    scored = scoring.scores(only, found, routine.dialect.counts_for(found, weights.one_model(model)), model).subquery(
-        "scored"
-    )
-    rows = scoring.predictions(scored, model, top, min_probability)
+    rows = scoring.predictions(_scored(routine.dialect, document, found, model), model, top, min_probability)
     routine.give(rows.add_columns(model.label_type.label("label_type")).order_by(rows.selected_columns.rank))

@@ -107,9 +107,10 @@ def for_each_form(routine: Routine, model: Record, give: Callable[[Layout, Expr,
     """Add a call of `give` for each form that the model's rows may have, with its layout and the last label's id."""
 
     def by_layout(last: Expr, weigh: Callable[[Layout, Relation], Relation]) -> None:
+        one_block, several = packed.layout(one_block=True), packed.layout(one_block=False)
         with routine.when(last < WIDTH):
-            give(packed.layout(one_block=True), last, partial(weigh, packed.layout(one_block=True)))
-        give(packed.layout(one_block=False), last, partial(weigh, packed.layout(one_block=False)))
+            give(one_block, last, partial(weigh, one_block))
+        give(several, last, partial(weigh, several))
 
     with routine.when(packed.holds_counts(model)):
         labels = sa.select(weights.label_totals(weights.one_model(model))).cte("sizes")
