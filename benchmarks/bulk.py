@@ -17,7 +17,7 @@ _OWN_SIZE = [Corpus(name) for name in ("20ng", "banking77", "sms_spam", "zh_waim
 _ENLARGED = [Corpus("20ng", 10), Corpus("banking77", 100), Corpus("sms_spam", 100), Corpus("zh_waimai", 30)]
 _MANY_LABELS = Corpus("banking77", 100, label_splits=13)
 
-Predictions = tuple[list[str], list[float]]
+type Predictions = tuple[list[str], list[float]]
 
 
 def start_afresh(url: str) -> None:

@@ -33,7 +33,7 @@ class Result(NamedTuple):
     answer: Any
 
 
-Contender = Callable[[Clock], Any]
+type Contender = Callable[[Clock], Any]
 
 
 def _timed(contender: Contender) -> tuple[dict[str, float], Any]:

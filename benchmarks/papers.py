@@ -15,8 +15,8 @@ _SIZES = (10, 30, 100, 300, 1000, 2000, 5000, 10_000, 20_000, 0)
 _EVENT_MODELS = ("multinomial", "bernoulli")
 _SPLITS = 5
 
-Labelled = list[tuple[str, str]]
-Curves = dict[str, dict[int, float]]
+type Labelled = list[tuple[str, str]]
+type Curves = dict[str, dict[int, float]]
 
 
 def _body(message: str) -> str:

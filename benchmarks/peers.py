@@ -6,6 +6,7 @@ import numpy as np
 import sqlalchemy as sa
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.naive_bayes import MultinomialNB
+lazy from bornrule.sql import BornClassifierSQL
 
 _HAN = "[一-鿿]"
 _CELLS = 10**7
@@ -37,8 +38,6 @@ class ScikitLearn:
 
 def born(url: str, table: str) -> Any:
     """BornClassifierSQL over a table, which it tokenises in the database."""
-    from bornrule.sql import BornClassifierSQL
-
     features = (
         f"SELECT id AS item, term[1] AS feature, count(*) AS weight "
         f"FROM {table}, regexp_matches(lower(text), '[a-z0-9]+', 'g') AS term GROUP BY 1, 2"

@@ -33,7 +33,7 @@ class _Candidate(ClassifierMixin, BaseEstimator):
         weighting = self.settings["weighting"]
         return counts.sign() if weighting == "binary" else normalize(counts.log1p()) if weighting == "log" else counts
 
-    def fit(self, counts: Any, labels: Any) -> "_Candidate":
+    def fit(self, counts: Any, labels: Any) -> _Candidate:
         kinds = {"multinomial": MultinomialNB, "complement": ComplementNB, "bernoulli": BernoulliNB}
         kind = _CorpusSmoothedNB if self.settings["smoothing"] == "corpus" else kinds[self.settings["event_model"]]
         self.model_ = kind(alpha=self.settings["alpha"], fit_prior=self.settings["priors"] == "fitted")

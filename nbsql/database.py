@@ -1,7 +1,5 @@
 """Connecting to a database, and what concerns all of its models."""
 
-from __future__ import annotations
-
 import os
 import re
 from importlib.util import find_spec
@@ -15,11 +13,16 @@ from nbsql.engines.installing import NotInstalledError
 from nbsql.errors import DatabaseError, SettingError
 from nbsql.model import Model
 from nbsql.results import Records
+lazy from nbsql.engines.duckdb.engine import DuckEngine
+lazy from nbsql.engines.postgres.engine import PostgresEngine
+lazy from nbsql.engines.postgres.script import script
+lazy from nbsql.engines.trino.engine import TrinoEngine
+lazy from nbsql.sql import explaining
 
 DEFAULT_DATABASE = "models.duckdb"
 DEFAULT_SCHEMA = "nbsql"
 
-Connectable = str | os.PathLike[str] | sa.URL | sa.Engine | sa.Connection
+type Connectable = str | os.PathLike[str] | sa.URL | sa.Engine | sa.Connection
 
 
 class Database:
@@ -56,8 +59,6 @@ class Database:
 
     def tokenize(self, text: str) -> dict[str, int]:
         """A text's terms under the default settings, with their counts."""
-        from nbsql.sql import explaining
-
         with self._engine.session("read") as session:
             return {
                 row["term"]: row["count"] for row in session.run(explaining.tokenize, text=predicting.storable(text))
@@ -82,26 +83,18 @@ def connect(database: Connectable | None = None, *, schema: str | None = None) -
     target = database if isinstance(database, sa.Engine | sa.Connection) else _url(database)
     kind = target.get_backend_name() if isinstance(target, sa.URL) else target.dialect.name
     if kind == "duckdb":
-        from nbsql.engines.duckdb.engine import DuckEngine
-
         return Database(DuckEngine(target, schema))
     if kind in ("postgresql", "postgres"):
-        from nbsql.engines.postgres.engine import PostgresEngine
-
         return Database(PostgresEngine(target, schema))
     if kind == "trino":
         if find_spec("trino") is None:
             raise DatabaseError("Trino needs its client: install nbsql with its extra [trino]")
-        from nbsql.engines.trino.engine import TrinoEngine
-
         return Database(TrinoEngine(target, schema))
     raise DatabaseError(f"nbsql runs on DuckDB, PostgreSQL and Trino, not on {kind}")
 
 
 def install_script(*, start: str | None = None, schema: str | None = None) -> str:
     """The whole PostgreSQL install, or the upgrade from the revision `start`, as one script. It needs no connection."""
-    from nbsql.engines.postgres.script import script
-
     return script(schema_name(schema), start)
 
 
@@ -127,7 +120,7 @@ def _url(database: str | os.PathLike[str] | sa.URL | None) -> sa.URL:
     # No message repeats the text, which may hold a password.
     try:
         url = sa.make_url(text)
-    except (sa.exc.ArgumentError, ValueError):
+    except sa.exc.ArgumentError, ValueError:
         raise DatabaseError("the database is not a URL such as postgresql://user:password@host:5432/name") from None
     if url.get_backend_name() != "duckdb" and "@" in f"{url.host}{url.database}":
         raise DatabaseError("the database's URL has a stray @: in a password, write @ as %40 and / as %2F")

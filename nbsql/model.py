@@ -1,14 +1,13 @@
 """The verbs of one model."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
 import sqlalchemy as sa
+lazy import pyarrow as pa
 
 from nbsql import advice, evaluating, predicting, source_options
 from nbsql.engines.base import Access, Engine, Row, Scoring, Session, id_mode
@@ -21,9 +20,8 @@ from nbsql.sources import frames
 from nbsql.sources.columns import Column
 from nbsql.sql import calibration, configuring, evaluation, explaining, held_out, lifecycle, opening, tuning
 from nbsql.sql.routine import Definition
-
-if TYPE_CHECKING:
-    import pyarrow as pa
+lazy from nbsql import transfer
+lazy from nbsql.report import write_report
 
 
 class TrainOptions(SourceOptions, Settings, total=False):
@@ -253,8 +251,6 @@ class Model:
         **options: Unpack[SourceOptions],
     ) -> Path:
         """Write one self-contained page of the metrics, on a labelled source or by leave-one-out."""
-        from nbsql.report import write_report
-
         return write_report(self, path, source, labels, **options)
 
     def held_out(self) -> Records:
@@ -282,15 +278,11 @@ class Model:
 
     def export(self, path: str | os.PathLike[str]) -> int:
         """Write the whole model to a Parquet file. Gives the number of documents."""
-        from nbsql import transfer
-
         with self._engine.session("read") as session:
             return transfer.export_model(session, self.name, Path(path))
 
     def import_(self, path: str | os.PathLike[str], *, replace: bool = False) -> WriteReport:
         """Create the model from a file that `export` wrote, on any engine."""
-        from nbsql import transfer
-
         stored, rows = transfer.read_model(Path(path))
         with self._engine.session("create") as session:
             return WriteReport(

@@ -1,22 +1,21 @@
 """Predictions for many documents, given back as records or frames, or streamed to a file."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+lazy import pyarrow as pa
+lazy import pyarrow.compute as pc
+
+from nbsql.compressions import COMPRESSIONS
 from nbsql.engines.base import Row, Scoring, Session, Source, kept_names
 from nbsql.errors import SettingError, SourceError
 from nbsql.outputs import open_output
 from nbsql.results import Records
 from nbsql.sources import Rows, frames, typed
 
-if TYPE_CHECKING:
-    import pyarrow as pa
-
-_DATA_FILES = (".csv", ".tsv", ".txt", ".gz", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
+_DATA_FILES = (".csv", ".tsv", ".txt", *COMPRESSIONS, ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
 
 
 def is_one_text(source: Any) -> bool:
@@ -49,8 +48,6 @@ def check_kept(source: Source, scoring: Scoring) -> None:
 
 def tables(session: Session, model: Row, source: Source, scoring: Scoring) -> Iterator[pa.Table]:
     """At least one table, with ids and labels in their own types and kept columns under their own names."""
-    import pyarrow as pa
-
     names = ["position", "id", *scoring.columns, *kept_names(source)]
     empty = True
     for table in session.predict(model["model"], source, scoring):
@@ -79,8 +76,6 @@ def writer(output: Any) -> AbstractContextManager[Callable[[pa.Table], object] |
 
 def written(results: Iterator[pa.Table], write: Callable[[pa.Table], object]) -> int:
     """Gives the number of documents."""
-    import pyarrow.compute as pc
-
     documents = 0
     for table in results:
         write(table.drop_columns("position"))
@@ -90,8 +85,6 @@ def written(results: Iterator[pa.Table], write: Callable[[pa.Table], object]) ->
 
 
 def collected(results: Iterator[pa.Table], source: Any) -> Any:
-    import pyarrow as pa
-
     parts = list(results)
     if parts[0]["id"].type != parts[-1]["id"].type:
         # Ids of another type came late, which made them all text.
@@ -104,11 +97,9 @@ def collected(results: Iterator[pa.Table], source: Any) -> Any:
 
 def _typed_as(frame: Any, empty: pa.Table) -> pa.Table:
     """With no row to tell the types of the id and the kept columns, they come from the frame's schema."""
-    import pyarrow as pa
-
     try:
         given = pa.table(frame).schema
-    except (TypeError, ValueError, pa.ArrowException):
+    except TypeError, ValueError, pa.ArrowException:
         return empty
     types = {"id" if field.name.lower() == "id" else field.name: field.type for field in given}
     ours = {"position", *Scoring(1 if "log_score" in empty.column_names else None).columns}

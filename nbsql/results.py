@@ -1,17 +1,16 @@
 """What the verbs give back."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, overload
+
+lazy import polars
+lazy import pyarrow as pa
 
 from nbsql.display import notebook, wording
 from nbsql.value_types import parsed, python_values
-
-if TYPE_CHECKING:
-    import pyarrow as pa
+lazy from nbsql.display import terminal
 
 _LABEL_COLUMNS = ("label", "predicted", "suggested", "runner_up")
 
@@ -67,8 +66,6 @@ class Records(Sequence[Record]):
         return Records(self.columns, self._given[index]) if isinstance(index, slice) else self._rows[index]
 
     def __repr__(self) -> str:
-        from nbsql.display import terminal
-
         return terminal.as_text(terminal.abridged(self))
 
     def _repr_html_(self) -> str:
@@ -78,8 +75,6 @@ class Records(Sequence[Record]):
         return isinstance(other, Sequence) and self._rows == list(other)
 
     def to_arrow(self) -> pa.Table:
-        import pyarrow as pa
-
         return (
             pa.table({name: self.column(name) for name in self.columns})
             if isinstance(self._given, list)
@@ -90,8 +85,6 @@ class Records(Sequence[Record]):
         return self.to_arrow().to_pandas()
 
     def to_polars(self) -> Any:
-        import polars
-
         return polars.from_arrow(self.to_arrow())
 
 
@@ -107,8 +100,6 @@ class Explanation(Records):
         return float(sum(self.column("contribution")))
 
     def __repr__(self) -> str:
-        from nbsql.display import terminal
-
         return terminal.as_text(terminal.explanation(self, abridge=True))
 
     def _repr_html_(self) -> str:
@@ -177,8 +168,6 @@ class Evaluation:
         return {name: list(value) if isinstance(value, Records) else value for name, value in vars(self).items()}
 
     def __repr__(self) -> str:
-        from nbsql.display import terminal
-
         return "\n".join([terminal.as_text(terminal.evaluation(self, abridge=True)), *map(wording.inert, self.notes)])
 
     def _repr_html_(self) -> str:

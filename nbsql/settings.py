@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, TypedDict
+lazy import json
 
 from nbsql.errors import SettingError
 
@@ -100,8 +101,6 @@ def _as_argument(setting: Setting, value: Any) -> object:
             raise SettingError(f"{setting.name} must be {setting.requirement}, not {value!r}")
         return setting.type(value)
     if setting.name == "priors" and isinstance(value, Mapping):
-        import json
-
         spelled = {str(k).lower() if isinstance(k, bool) else str(k): v for k, v in value.items()}
         return json.dumps(spelled, default=float, ensure_ascii=False)
     if setting.name == "char_ngrams" and isinstance(value, tuple | list):

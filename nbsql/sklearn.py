@@ -22,7 +22,7 @@ from nbsql.settings import SETTINGS
 from nbsql.sources.values import plain, spell
 from nbsql.sql.scoring import TIE
 
-Floats = NDArray[np.float64]
+type Floats = NDArray[np.float64]
 
 
 class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -79,7 +79,7 @@ class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         stored = list(map(_stored, self.classes_))
         if stored == sorted(stored):
             # The database breaks ties in this same order, so it need not give every label's score.
-            return self.classes_[self._places(self.model_.predict(_texts(X)).column("label"))]
+            return np.asarray(self.classes_[self._places(self.model_.predict(_texts(X)).column("label"))])
         scores = self._scored(X)[1]
         best = scores.max(axis=1, keepdims=True)
         labels: NDArray[Any] = self.classes_[(best - scores < TIE * np.maximum(1, abs(best))).argmax(axis=1)]

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, TypedDict
 
+lazy import pyarrow as pa
+
 from nbsql.engines.base import InDatabase, Session, Source
 from nbsql.errors import SettingError, SourceError
 from nbsql.sources import Rows, read_rows
@@ -39,7 +41,7 @@ class SourceOptions(TypedDict, total=False):
 _FOR_COLUMNS = ("id", "text", "label", "weight", "terms")
 _IN_DATABASE = ("table", "query", "term", "count")
 
-Opener = Callable[[Session], Source]
+type Opener = Callable[[Session], Source]
 
 
 def split(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -100,7 +102,6 @@ def numbered_if_no_ids(source: Source) -> Source:
     """Predictions of rows with no ids are numbered from 1."""
     if isinstance(source, InDatabase) or source.has_ids:
         return source
-    import pyarrow as pa
 
     def numbered(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         before = 0

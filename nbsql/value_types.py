@@ -7,7 +7,9 @@ from decimal import Decimal
 from typing import Any, Literal, NamedTuple
 from uuid import UUID
 
-ValueType = Literal["text", "smallint", "integer", "bigint", "boolean", "double precision", "numeric", "date", "uuid"]
+type ValueType = Literal[
+    "text", "smallint", "integer", "bigint", "boolean", "double precision", "numeric", "date", "uuid"
+]
 
 
 class Spelling(NamedTuple):
@@ -47,7 +49,7 @@ def parsed(text: str | None, value_type: ValueType) -> object:
     try:
         fits = value_type != "boolean" or re.match(SPELLINGS[value_type].pattern, text)
         return SPELLINGS[value_type].parse(text) if fits else text
-    except (ValueError, ArithmeticError):
+    except ValueError, ArithmeticError:
         return text
 
 

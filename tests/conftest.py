@@ -31,6 +31,15 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("engine", [TRINO if engine == "trino" else engine for engine in engines])
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """In CI, a missing corpus, browser, server or tool must not pass unnoticed."""
+    report = yield
+    if report.skipped and os.environ.get("NBSQL_TEST_NO_SKIPS") == "1":
+        report.outcome, report.longrepr = "failed", f"NBSQL_TEST_NO_SKIPS forbids this: {report.longrepr[2]}"
+    return report
+
+
 @pytest.fixture(autouse=True)
 def _no_settings_from_the_environment(monkeypatch):
     for name in ("NBSQL_DB", "NBSQL_SCHEMA"):

@@ -120,7 +120,7 @@ def test_the_metrics_are_scikit_learns(model):
     assert result.calibration_error == pytest.approx(
         sum(abs((right - sureness)[bins == b].sum()) for b in range(15)) / 150
     )
-    expected = metrics.precision_recall_fscore_support(actual, predicted, zero_division=0)
+    expected = metrics.precision_recall_fscore_support(actual, predicted, average=None, zero_division=0)
     for name, values in zip(("precision", "recall", "f1", "documents"), expected, strict=True):
         assert result.labels.column(name) == pytest.approx(values)
     matrix = metrics.confusion_matrix(actual, predicted)

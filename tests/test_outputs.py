@@ -2,6 +2,7 @@ import csv
 import gzip
 import io
 import json
+from compression import bz2, lzma, zstd
 from datetime import date
 
 import openpyxl
@@ -34,10 +35,14 @@ def piped(output_format, *tables):
     return stream.getvalue().decode()
 
 
-@pytest.mark.parametrize(("name", "delimiter"), [("a.csv", ","), ("a.TSV", "\t"), ("a.csv.gz", ",")])
+@pytest.mark.parametrize(
+    ("name", "delimiter"),
+    [("a.csv", ","), ("a.TSV", "\t"), ("a.csv.gz", ","), ("a.csv.bz2", ","), ("a.tsv.xz", "\t"), ("a.csv.zst", ",")],
+)
 def test_text_in_a_delimited_file_is_never_a_formula(tmp_path, name, delimiter):
     content = save(tmp_path / name, RESULTS.slice(0, 3), RESULTS.slice(3)).read_bytes()
-    text = (gzip.decompress(content) if name.endswith("gz") else content).decode()
+    library = {"gz": gzip, "bz2": bz2, "xz": lzma, "zst": zstd}.get(name.rpartition(".")[2])
+    text = (library.decompress(content) if library else content).decode()
     assert text.startswith("\ufeff")
     assert '"a;=b"' in text
     safe = [f"'{label}" for label in RISKY[:6]] + RISKY[6:]

@@ -12,6 +12,7 @@ ROOT = Path(__file__).parents[1]
 
 
 @pytest.mark.skipif(os.environ.get("NBSQL_TEST_FULL") != "1", reason="installs from an index: set NBSQL_TEST_FULL=1")
+@pytest.mark.packaging
 @pytest.mark.engines("postgres")
 @pytest.mark.parametrize("route", ["wheel", "git"])
 def test_installed_outside_the_checkout(route, new_place, tmp_path):
@@ -33,7 +34,7 @@ def test_installed_outside_the_checkout(route, new_place, tmp_path):
 
 
 LAYERS = [
-    {"errors", "settings", "value_types"},
+    {"compressions", "errors", "settings", "value_types"},
     {"sql"},
     {"sources", "outputs"},
     {"engines"},

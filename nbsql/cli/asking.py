@@ -1,10 +1,8 @@
 """The verbs that ask a model about texts and terms."""
 
-from __future__ import annotations
-
 import os
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -15,9 +13,9 @@ from nbsql.cli.root import nbsql
 from nbsql.display.wording import shortened
 from nbsql.errors import SourceError
 from nbsql.results import Records
-
-if TYPE_CHECKING:
-    from nbsql.database import Database
+lazy from nbsql.database import Database
+lazy from nbsql.engines.installing import NotInstalledError
+lazy from nbsql.predicting import is_one_text
 
 
 @nbsql.command()
@@ -36,8 +34,6 @@ def classify(
         nbsql classify tickets "my card was declined" "the app crashes"
         cat messages.txt | nbsql classify tickets --min-probability 0.8
     """
-    from nbsql.predicting import is_one_text
-
     model = database.model(name)
     if texts not in ((), ("-",)):
         if encoding:
@@ -141,8 +137,6 @@ def tokenize(database: Database, printer: Printer, words: tuple[str, ...]) -> No
 
 
 def _default_terms(database: Database, text: str) -> dict[str, int]:
-    from nbsql.engines.installing import NotInstalledError
-
     try:
         return database.tokenize(text)
     except NotInstalledError:

@@ -8,6 +8,7 @@ from nbsql.cli.printing import Printer, emit
 from nbsql.cli.root import nbsql
 from nbsql.display import wording
 from nbsql.results import Records
+lazy from nbsql import demo as sample
 
 _NEXT_STEPS = """
 Now with your own data: a CSV, Excel, JSON or Parquet file, or a table.
@@ -33,8 +34,6 @@ def demo(db: str | None, schema: str | None, format: Any) -> None:
         nbsql demo
         nbsql demo --db demo.duckdb
     """
-    from nbsql import demo as sample
-
     database, printer = options.connected(db or ":memory:", schema), Printer(format or "table")
     model = database.model(sample.NAME)
     with working("Training"):

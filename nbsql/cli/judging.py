@@ -1,9 +1,7 @@
 """The verbs that measure a model and improve it."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -11,9 +9,8 @@ from nbsql.cli import options
 from nbsql.cli.messages import tell, working
 from nbsql.cli.printing import Printer
 from nbsql.cli.root import nbsql
-
-if TYPE_CHECKING:
-    from nbsql.database import Database
+lazy from nbsql.database import Database
+lazy from nbsql.report import write_report
 
 
 @nbsql.command()
@@ -110,8 +107,6 @@ def report(database: Database, printer: Printer, name: str, output: str, **chose
         nbsql report tickets --output tickets.html
         nbsql report tickets held_out.csv --text body --label team
     """
-    from nbsql.report import write_report
-
     given = options.given(chosen)
     options.refuse_overwriting(output, chosen["source"], database.name)
     with working("Evaluating", wanted=not options.types_input(chosen)) as progress:

@@ -1,8 +1,6 @@
 """The verbs that list, move, check and remove models, and install the schema."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -12,9 +10,7 @@ from nbsql.cli.printing import Printer, emit
 from nbsql.cli.root import nbsql
 from nbsql.display.wording import counted
 from nbsql.errors import ModelError
-
-if TYPE_CHECKING:
-    from nbsql.database import Database
+lazy from nbsql.database import Database, install_script
 
 _file = click.argument("file", type=click.Path(readable=False))
 
@@ -163,8 +159,6 @@ def sql(
         nbsql sql --dialect postgresql > install.sql
         nbsql sql tickets --table inbox --text body
     """
-    from nbsql.database import install_script
-
     given = options.given(chosen)
     if name is None:
         if given:

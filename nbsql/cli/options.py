@@ -1,25 +1,21 @@
 """The arguments and options that commands share."""
 
-from __future__ import annotations
-
 import functools
 import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from nbsql.cli.printing import Printer
 from nbsql.errors import SourceError
 from nbsql.settings import METRICS, SETTINGS, Setting
+lazy from nbsql.database import Database, connect
 
-if TYPE_CHECKING:
-    from nbsql.database import Database
-
-Function = Callable[..., None]
-Decorator = Callable[[Function], Function]
+type Function = Callable[..., None]
+type Decorator = Callable[[Function], Function]
 
 
 def together(*decorators: Decorator) -> Decorator:
@@ -39,8 +35,6 @@ common = together(
 
 def connected(db: str | None, schema: str | None) -> Database:
     """Closed when the command ends."""
-    from nbsql.database import connect
-
     return click.get_current_context().with_resource(connect(db, schema=schema))
 
 

@@ -1,12 +1,12 @@
 """What goes to stdout: results as a table, CSV or JSON."""
 
-from __future__ import annotations
-
 import io
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
+
+lazy import pyarrow as pa
 
 from nbsql.cli.messages import tell
 from nbsql.display import wording
@@ -15,11 +15,9 @@ from nbsql.outputs.cells import cell_text
 from nbsql.outputs.json_values import as_json
 from nbsql.results import Evaluation, Explanation, Records, ScoringReport, WriteReport
 from nbsql.value_types import python_rows
+lazy from nbsql.display import terminal
 
-if TYPE_CHECKING:
-    import pyarrow as pa
-
-Format = Literal["table", "csv", "json"]
+type Format = Literal["table", "csv", "json"]
 
 _MOST_TABLE_ROWS = 1000
 _LEADERS = 10
@@ -54,8 +52,6 @@ class Printer:
 
     def records(self, rows: Records) -> None:
         if self.format == "table":
-            from nbsql.display import terminal
-
             terminal.show(terminal.records(rows), sys.stdout)
         elif self.format == "json":
             emit(as_json(list(rows), indented=True) + "\n")
@@ -65,8 +61,6 @@ class Printer:
 
     def record(self, row: Mapping[str, Any]) -> None:
         if self.format == "table":
-            from nbsql.display import terminal
-
             terminal.show(
                 terminal.fields({name: value for name, value in row.items() if value is not None}), sys.stdout
             )
@@ -104,8 +98,6 @@ class Printer:
 
     def explanation(self, result: Explanation) -> None:
         if self.format == "table":
-            from nbsql.display import terminal
-
             terminal.show(terminal.explanation(result), sys.stdout)
         else:
             pair = {"label": result.label, "runner_up": result.runner_up}
@@ -116,8 +108,6 @@ class Printer:
         if part:
             self.records(getattr(result, part))
         elif self.format == "table":
-            from nbsql.display import terminal
-
             terminal.show(terminal.evaluation(result), sys.stdout)
         else:
             self.record(

@@ -118,7 +118,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         message = " ".join(error.format_message().split())
         tell(f"Error: {message}{'' if message.endswith(('.', '?', '?)')) else '.'}{hint}")
         return error.exit_code
-    except (KeyboardInterrupt, click.Abort):
+    except KeyboardInterrupt, click.Abort:
         return _INTERRUPTED
     except Exception as error:
         if os.environ.get("NBSQL_TRACEBACK"):

@@ -1,8 +1,6 @@
 """The verbs that change what a model knows."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -10,9 +8,7 @@ from nbsql.cli import options
 from nbsql.cli.messages import tell, working
 from nbsql.cli.printing import Printer
 from nbsql.cli.root import nbsql
-
-if TYPE_CHECKING:
-    from nbsql.database import Database
+lazy from nbsql.database import Database
 
 
 @nbsql.command()

@@ -1,16 +1,11 @@
 """A small model to try things on. Its support tickets are made up: model-written and model-labelled."""
 
-from __future__ import annotations
-
 import csv
 from importlib.resources import as_file, files
-from typing import TYPE_CHECKING
 
 from nbsql.errors import ModelError
-
-if TYPE_CHECKING:
-    from nbsql.database import Database
-    from nbsql.results import WriteReport
+lazy from nbsql.database import Database
+lazy from nbsql.results import WriteReport
 
 NAME = "demo"
 NEW_TEXTS = (

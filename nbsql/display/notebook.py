@@ -1,17 +1,13 @@
 """Results as HTML for a notebook. Every value is escaped, and colours are translucent so as to suit a dark theme."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from html import escape
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from nbsql.display import wording
 from nbsql.display.highlights import shares_by_character
-
-if TYPE_CHECKING:
-    from nbsql.results import Evaluation, Explanation, Records
+lazy from nbsql.results import Evaluation, Explanation, Records
 
 _LONGEST_CELL = 200
 _LONGEST_TEXT = 5000

@@ -1,19 +1,15 @@
 """Results for a terminal. Users' text is always made inert and passed as `Text`, so it is never taken for markup."""
 
-from __future__ import annotations
-
 import io
 from collections.abc import Mapping, Sequence
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
 from nbsql.display import wording
-
-if TYPE_CHECKING:
-    from nbsql.results import Evaluation, Explanation, Records
+lazy from nbsql.results import Evaluation, Explanation, Records
 
 _WIDEST_COLUMN = 52
 _LONGEST_CELL = 200

@@ -1,16 +1,12 @@
 """Values and reports in words, the same for a terminal and a notebook."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from nbsql.outputs.cells import cell_text
-
-if TYPE_CHECKING:
-    from nbsql.results import Evaluation, Explanation, Records, ScoringReport, WriteReport
+lazy from nbsql.results import Evaluation, Explanation, Records, ScoringReport, WriteReport
 
 # What a terminal obeys, what reorders or breaks a line, and what cannot be encoded. Tab and newline are apart.
 _ACTIVE = "\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
@@ -111,8 +107,6 @@ def headline(evaluation: Evaluation) -> dict[str, Any]:
 
 def sections(evaluation: Evaluation) -> dict[str, Records]:
     """What follows the headline, by title."""
-    from nbsql.results import Records
-
     mistakes = sorted((row for row in evaluation.confusion if row.label != row.predicted), key=lambda r: -r.documents)
     # A threshold that turns no further document away says nothing new.
     steps = [next(rows) for _, rows in groupby(evaluation.coverage, key=lambda row: row.documents)]

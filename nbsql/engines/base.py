@@ -1,27 +1,23 @@
 """The seam between the verbs and an engine."""
 
-from __future__ import annotations
-
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import sqlalchemy as sa
+lazy import pyarrow as pa
 
 from nbsql.errors import SettingError
 from nbsql.sources.columns import Columns
 from nbsql.sources.rows import Rows
 from nbsql.sql.routine import Definition
 
-if TYPE_CHECKING:
-    import pyarrow as pa
-
-Row = dict[str, Any]
-Access = Literal["read", "write", "create"]
+type Row = dict[str, Any]
+type Access = Literal["read", "write", "create"]
 """`create` is a write that may install the schema first."""
 
 
@@ -39,7 +35,7 @@ class InDatabase:
     """The query has a row for each document and term, and these are the columns."""
 
 
-Source = Rows | InDatabase
+type Source = Rows | InDatabase
 
 
 @dataclass(frozen=True)
@@ -134,8 +130,6 @@ class Session(ABC):
 
     def arrow(self, definition: Definition, /, **arguments: Any) -> pa.Table:
         """`run`, for a large result."""
-        import pyarrow as pa
-
         return pa.Table.from_pylist(self.run(definition, **arguments))
 
 

@@ -5,6 +5,9 @@ import threading
 from pathlib import Path
 from typing import Any
 
+lazy from alembic import command
+lazy from alembic.config import Config
+
 from nbsql.errors import DatabaseError, ModelError
 
 HEAD = "0001"
@@ -48,9 +51,6 @@ def _migrations() -> Path:
 
 def revisions_sql(dialect_name: str, schema: str, start: str | None, **options: Any) -> str:
     """The revisions after `start` as a script, which an engine runs in its own transaction or prints."""
-    from alembic import command
-    from alembic.config import Config
-
     script = io.StringIO()
     config = Config()
     config.set_main_option("script_location", str(_migrations()).replace("%", "%%"))

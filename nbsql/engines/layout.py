@@ -9,7 +9,7 @@ _CLAUSE = re.compile(r"(FROM|WHERE|GROUP|HAVING|ORDER|UNION|EXCEPT|LIMIT|OFFSET|
 _JOIN_WORDS = ("OUTER", "LEFT", "FULL", "CROSS", "DISTINCT", "QUERY")
 _SOFT_BREAK = ("WHEN", "ELSE", "AND", "OR", "ON")
 
-Node = str | list["Node"]
+type Node = str | list[Node]
 
 
 def _parse(sql: str) -> list[Node]:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import asdict
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from nbsql.engines.base import Row, Scoring, Session, Source, id_mode
 from nbsql.engines.runner import Runner
@@ -11,8 +11,7 @@ from nbsql.sql import flat_scoring
 from nbsql.sql.routine import Definition
 from nbsql.sql.tables import MODELS
 from nbsql.value_types import ValueType
-
-AnyRunner = TypeVar("AnyRunner", bound=Runner)
+lazy from nbsql.sql import training, tuning
 
 
 class Staged(NamedTuple):
@@ -21,7 +20,7 @@ class Staged(NamedTuple):
     label_type: ValueType
 
 
-class RunSession(Session, Generic[AnyRunner]):
+class RunSession[AnyRunner: Runner](Session):
     def __init__(self, runner: AnyRunner) -> None:
         self._runner = runner
 
@@ -33,16 +32,12 @@ class RunSession(Session, Generic[AnyRunner]):
         return self._runner.run(self._runner.dialect.routine(definition), arguments)
 
     def write(self, source: Source, tune: str | None, /, **arguments: Any) -> tuple[Row, list[Row]]:
-        from nbsql.sql import training
-
         staged = self._stage(source, digests=True)
         written = {"ids": id_mode(source), "id_type": staged.id_type, "label_type": staged.label_type}
         position = source.position_name if isinstance(source, Rows) else "row"
         [report] = self.run(training._write, **written, has_terms=staged.has_terms, position_name=position, **arguments)
         if tune is None:
             return report, []
-        from nbsql.sql import tuning
-
         settings = self._runner.dialect.routine(tuning._tune).parameters
         fixed = {name: value for name, value in arguments.items() if name in settings}
         return report, self.run(tuning._tune, metric=tune, **({} if staged.has_terms else written), **fixed)

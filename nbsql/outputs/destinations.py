@@ -1,22 +1,24 @@
 """Choose a writer, and see that a file appears whole or not at all."""
 
-from __future__ import annotations
-
-import gzip
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, Literal, Protocol
+from typing import IO, Any, Literal, Protocol
 from uuid import uuid4
 
+lazy import pyarrow as pa
+
+from nbsql.compressions import Compression, split_compression
 from nbsql.errors import OutputError
+lazy from nbsql.outputs.delimited import DelimitedWriter
+lazy from nbsql.outputs.json_objects import JsonWriter
+lazy from nbsql.outputs.parquet import ParquetWriter
+lazy from nbsql.outputs.workbook import WorkbookWriter
 
-if TYPE_CHECKING:
-    import pyarrow as pa
-
-_EXTENSIONS = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".xlsx", ".json", ".jsonl", ".jsonl.gz", ".parquet")
+_EXTENSIONS = (".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".parquet")
+_COMPRESSED_ALREADY = (".xlsx", ".parquet")
 
 
 class Writer(Protocol):
@@ -35,8 +37,6 @@ class Write:
         self._destination = destination
 
     def write(self, results: pa.RecordBatch | pa.Table) -> None:
-        import pyarrow as pa
-
         parts = results.to_batches() if isinstance(results, pa.Table) else [results]
         with _reporting(self._destination):
             for part in parts or [pa.RecordBatch.from_pylist([], results.schema)]:
@@ -47,18 +47,16 @@ class Write:
 
 def open_output(path: str | os.PathLike[str]) -> AbstractContextManager[Write]:
     """Write a file in the format of its extension. If anything fails, an existing file stays as it was."""
-    extension = next((known for known in _EXTENSIONS if os.fspath(path).lower().endswith(known)), None)
-    if extension is None:
+    name, compression = split_compression(os.fspath(path))
+    extension = next((known for known in _EXTENSIONS if name.endswith(known)), None)
+    if extension is None or (compression and extension in _COMPRESSED_ALREADY):
         raise OutputError(f"Cannot tell the format of {os.fspath(path)!r}. End its name in {', '.join(_EXTENSIONS)}.")
-    return _file_output(os.fspath(path), extension)
+    return _file_output(os.fspath(path), extension, compression)
 
 
 @contextmanager
 def stream_output(stream: IO[bytes], format: Literal["csv", "json", "jsonl"]) -> Iterator[Write]:
     """Write exact values to a pipe, which is flushed and left open. ``json`` is one array of objects."""
-    from nbsql.outputs.delimited import DelimitedWriter
-    from nbsql.outputs.json_objects import JsonWriter
-
     if format not in ("csv", "json", "jsonl"):
         raise OutputError(f"The format is csv, json or jsonl; not {format!r}.")
     writer = DelimitedWriter(stream, ",") if format == "csv" else JsonWriter(stream, as_array=format == "json")
@@ -69,7 +67,7 @@ def stream_output(stream: IO[bytes], format: Literal["csv", "json", "jsonl"]) ->
 
 
 @contextmanager
-def _file_output(name: str, extension: str) -> Iterator[Write]:
+def _file_output(name: str, extension: str, compression: Compression | None) -> Iterator[Write]:
     # Resolved, so that a link goes on pointing at the results.
     target = Path(os.path.realpath(os.path.expanduser(name)))
     if target.exists() and not target.is_file():
@@ -83,9 +81,9 @@ def _file_output(name: str, extension: str) -> Iterator[Write]:
             file: Any = files.enter_context(temporary.open("xb"))
             if target.exists():
                 shutil.copymode(target, temporary)
-            if extension.endswith(".gz"):
-                file = files.enter_context(gzip.GzipFile(target.name, "wb", compresslevel=6, fileobj=file))
-            writer = _file_writer(file, extension.removesuffix(".gz"))
+            if compression:
+                file = files.enter_context(compression.open(file, "wb"))
+            writer = _file_writer(file, extension)
         yield Write(writer, name)
         with _reporting(name):
             writer.finish()
@@ -103,16 +101,9 @@ def _file_output(name: str, extension: str) -> Iterator[Write]:
 
 def _file_writer(file: IO[bytes], extension: str) -> Writer:
     if extension == ".xlsx":
-        from nbsql.outputs.workbook import WorkbookWriter
-
         return WorkbookWriter(file)
     if extension == ".parquet":
-        from nbsql.outputs.parquet import ParquetWriter
-
         return ParquetWriter(file)
-    from nbsql.outputs.delimited import DelimitedWriter
-    from nbsql.outputs.json_objects import JsonWriter
-
     if extension in (".json", ".jsonl"):
         return JsonWriter(file, as_array=extension == ".json")
     return DelimitedWriter(file, "\t" if extension == ".tsv" else ",", for_spreadsheets=True)

@@ -9,7 +9,7 @@ MOST_CONFUSED = 60
 """How many keep a row of their own, where there are more than `MOST_LABELS`."""
 _KEEP_ORDER_UP_TO = 10
 
-Pairs = Mapping[tuple[str, str], int]
+type Pairs = Mapping[tuple[str, str], int]
 """Documents by actual and predicted label."""
 
 

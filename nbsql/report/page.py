@@ -7,6 +7,9 @@ from hashlib import sha256
 from importlib.resources import files
 from typing import Any
 
+lazy import jinja2
+lazy from plotly.offline import get_plotlyjs
+
 from nbsql.report.confusion import arrange
 from nbsql.report.findings import Findings
 from nbsql.results import Evaluation, Record
@@ -17,9 +20,6 @@ _MISTAKES_LISTED = 10
 
 
 def render(findings: Findings) -> str:
-    import jinja2
-    from plotly.offline import get_plotlyjs
-
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )

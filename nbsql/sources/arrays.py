@@ -65,7 +65,7 @@ def weight_array(values: Values) -> pa.Array:
     for index, value in enumerate(_as_list(values)):
         try:
             weights.append(float(value))
-        except (TypeError, ValueError, OverflowError):
+        except TypeError, ValueError, OverflowError:
             problem = "is blank" if plain(value) in (None, "") else f"{value!r:.60} is not a number such as 2 or 0.5"
             raise BadValueError(index, f"the weight {problem}") from None
     return pa.array(weights, pa.float64())
@@ -93,7 +93,7 @@ def kept_array(values: Values, settled: pa.DataType | None) -> pa.Array:
         values = [plain(value) for value in values]
     try:
         array = pa.array(values)
-    except (pa.ArrowException, TypeError, ValueError, OverflowError):
+    except pa.ArrowException, TypeError, ValueError, OverflowError:
         array = None
     if settled is None and array is not None and not pa.types.is_null(array.type):
         # Objects with other keys may follow, which a struct would drop.

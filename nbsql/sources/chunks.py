@@ -12,7 +12,7 @@ BATCH_BYTES = 8 << 20
 DOCUMENT_BYTES = 256 << 20
 TOO_LARGE = f"is larger than the limit of {DOCUMENT_BYTES >> 20} MB for a document"
 
-Values = Any
+type Values = Any
 """One column of a chunk: a list of Python values, or an Arrow array."""
 
 

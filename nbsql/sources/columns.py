@@ -7,7 +7,7 @@ from typing import Literal
 
 from nbsql.errors import SourceError
 
-Column = str | int
+type Column = str | int
 """A column's name, or its position counted from 1."""
 
 _MOST_NAMES_LISTED = 40

@@ -3,6 +3,7 @@
 import csv
 from collections.abc import Iterator
 
+from nbsql.compressions import split_compression
 from nbsql.errors import SourceError
 from nbsql.sources.chunks import TOO_LARGE, Reader, Request, counted, gather
 from nbsql.sources.columns import folded
@@ -52,7 +53,7 @@ def _is_table(sample: Sample, request: Request, name: str) -> bool:
         return True
     if index or len(sample) == 1:
         return False
-    return len(sample[1][1]) == len(names) if len(names) > 1 else not name.lower().endswith((".txt", ".txt.gz"))
+    return len(sample[1][1]) == len(names) if len(names) > 1 else not split_compression(name)[0].endswith(".txt")
 
 
 def _rows(text: Text, dialect: Dialect, header: Header, request: Request) -> Iterator[tuple[int, list[str], int]]:

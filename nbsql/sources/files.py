@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from nbsql.compressions import split_compression
 from nbsql.errors import SettingError, SourceError
 from nbsql.sources.chunks import Reader, Request
 from nbsql.sources.delimited import read_delimited, read_lines
@@ -14,6 +15,8 @@ from nbsql.sources.folders import read_folder
 from nbsql.sources.json_values import json_values
 from nbsql.sources.records import read_records
 from nbsql.sources.streams import Stream, Text
+lazy from nbsql.sources.parquet import read_parquet
+lazy from nbsql.sources.workbooks import read_workbook
 
 INPUT_FORMATS = ("csv", "tsv", "tsv-unquoted", "json", "jsonl", "parquet", "xlsx", "lines")
 
@@ -28,8 +31,7 @@ _BY_EXTENSION = {
     ".xlsx": "xlsx",
 }
 _BY_SIGNATURE = {b"PAR1\x15": "parquet", b"PK\x03\x04": "xlsx", b"\xd0\xcf\x11\xe0": "xlsx"}
-_UNREADABLE = {b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "zstd", b"7z\xbc\xaf": "7z", b"%PDF-": "PDF"}
-_UNREADABLE |= {b"BZh%d1AY&SY" % level: "bzip2" for level in range(1, 10)}
+_UNREADABLE = {b"7z\xbc\xaf": "7z", b"%PDF-": "PDF"}
 # Strict enough that a line such as "[urgent] card failed" is not taken for JSON.
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"(\\.|[^"\\])*"\s*:|\s*\[\s*("(\\.|[^"\\])*"\s*(,|\]\s*$)|\]\s*$)')
 
@@ -41,17 +43,13 @@ def read_file(source: Any, request: Request, resources: ExitStack) -> Reader:
         if request.input_format is not None:
             raise SettingError("--input-format does not apply to a folder.")
         return read_folder(Path(source), request)
-    stream = _open(source, resources).unzipped(resources)
+    stream = _open(source, resources).decompressed(resources)
     file_format = request.input_format or _format_of(stream)
 
     if file_format == "parquet":
-        from nbsql.sources.parquet import read_parquet
-
         request.allow_only(source="a Parquet file")
         return read_parquet(stream.seekable_file(resources), stream.name, request)
     if file_format == "xlsx":
-        from nbsql.sources.workbooks import read_workbook
-
         request.allow_only("--sheet", "--no-header", source="a workbook")
         return read_workbook(stream.seekable_file(resources), stream.name, request)
 
@@ -83,10 +81,10 @@ def _open(source: Any, resources: ExitStack) -> Stream:
 def _format_of(stream: Stream) -> str | None:
     for signature, kind in _UNREADABLE.items():
         if stream.head.startswith(signature):
-            raise SourceError(f"{stream.name} is a {kind} file. Only gzip is unpacked; pipe anything else in as text.")
+            raise SourceError(f"{stream.name} is a {kind} file. Unpack it, or pipe it in as text.")
     if stream.head.startswith(b"PK\x03\x04") and stream.name.lower().endswith(".zip"):
         raise SourceError(f"{stream.name} is a zip archive. Unpack it first.")
     for signature, file_format in _BY_SIGNATURE.items():
         if stream.head.startswith(signature):
             return file_format
-    return _BY_EXTENSION.get(os.path.splitext(stream.name.lower().removesuffix(".gz"))[1])
+    return _BY_EXTENSION.get(os.path.splitext(split_compression(stream.name)[0])[1])

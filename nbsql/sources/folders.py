@@ -57,7 +57,7 @@ def _read(path: Path, request: Request) -> str:
     blocks, size = [], 0
     try:
         with ExitStack() as resources:
-            stream = Stream(resources.enter_context(path.open("rb")), str(path)).unzipped(resources)
+            stream = Stream(resources.enter_context(path.open("rb")), str(path)).decompressed(resources)
             if stream.head.startswith((b"%PDF-", b"PK\x03\x04", b"PAR1", b"\x89PNG", b"\xff\xd8\xff")):
                 raise SourceError(f"{path} is not plain text, which every file in a folder of documents has to be.")
             for block in Text(stream, request).blocks():

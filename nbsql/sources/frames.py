@@ -1,16 +1,13 @@
 """pandas, Polars and Arrow frames in, and the same kind out. A library is only used if the caller imported it."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy import pyarrow as pa
 
 from nbsql.errors import SourceError
 from nbsql.sources.chunks import BATCH_ROWS, Chunk, Reader, Request, Values
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 _TABLES = {
     "pandas": ("DataFrame",),
@@ -84,8 +81,6 @@ def _library(source: object, *kinds: dict[str, Any]) -> str | None:
 
 
 def _values(series: Any) -> Values:
-    import pyarrow as pa
-
     library = _library(series)
     if library == "polars":
         return series.to_list() if series.dtype == sys.modules["polars"].Object else series.to_arrow()
@@ -94,15 +89,13 @@ def _values(series: Any) -> Values:
             return series.tolist()
         try:
             return pa.array(series)
-        except (pa.ArrowException, TypeError, ValueError):
+        except pa.ArrowException, TypeError, ValueError:
             # Categories of mixed types and sparse columns have no Arrow form.
             return series.tolist()
     return series
 
 
 def _contiguous(values: Values) -> Values:
-    import pyarrow as pa
-
     if isinstance(values, list):
         return values
     if pa.types.is_dictionary(values.type):
@@ -132,8 +125,6 @@ def _bytes(values: Values) -> int:
 
 
 def _to_pandas(results: pa.Table) -> Any:
-    import pyarrow as pa
-
     pandas = sys.modules["pandas"]
     frame = results.to_pandas()
     for index, column in enumerate(results.columns):
@@ -146,8 +137,6 @@ def _to_pandas(results: pa.Table) -> Any:
 
 
 def _to_polars(results: pa.Table) -> Any:
-    import pyarrow as pa
-
     polars = sys.modules["polars"]
     return polars.DataFrame(
         [

@@ -10,7 +10,7 @@ from nbsql.sources.columns import Columns, as_position, folded
 SAMPLE_ROWS = 1000
 _MOST_TITLE_ROWS = 30
 
-Sample = Sequence[tuple[int, list[str]]]
+type Sample = Sequence[tuple[int, list[str]]]
 """The first rows that are not blank, each with its position."""
 
 

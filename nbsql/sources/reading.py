@@ -1,11 +1,11 @@
 """The one way in: any source that is not already in the database, as `Rows`."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
+
+lazy import pyarrow as pa
 
 from nbsql.errors import SettingError
 from nbsql.sources.chunks import Reader, Request
@@ -14,9 +14,7 @@ from nbsql.sources.files import read_file
 from nbsql.sources.frames import is_frame, read_frame
 from nbsql.sources.records import read_iterable
 from nbsql.sources.rows import Rows
-
-if TYPE_CHECKING:
-    import pyarrow as pa
+lazy from nbsql.sources.batches import BatchBuilder, Parallel
 
 
 def read_rows(
@@ -44,8 +42,6 @@ def read_rows(
     The first batch is read at once, so that a wrong column fails early and the id and label types are known.
     A later batch with values of another type changes that type to text. An empty source has no batches.
     """
-    from nbsql.sources.batches import BatchBuilder, Parallel
-
     if labels is not None and not labelled:
         raise SettingError("labels= does not apply here: these documents are read without labels.")
     parallels = {}

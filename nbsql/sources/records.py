@@ -12,8 +12,8 @@ from nbsql.sources.values import plain
 _RECORDS_SAMPLED = 1000
 _BYTES_PER_ITEM = 16
 
-Records = Iterator[tuple[int, Any]]
-SizedRows = Iterator[tuple[int, Sequence[Any], int]]
+type Records = Iterator[tuple[int, Any]]
+type SizedRows = Iterator[tuple[int, Sequence[Any], int]]
 
 
 def read_iterable(source: Any, request: Request) -> Reader:

@@ -1,15 +1,14 @@
 """The one shape in which files, frames and iterables reach an engine."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+
+lazy import pyarrow as pa
 
 from nbsql.value_types import ValueType
 
-if TYPE_CHECKING:
-    import pyarrow as pa
+# An alias, since a dataclass evaluates its annotations, and that would load Arrow for a command on one text.
+type Batches = Iterator[pa.RecordBatch]
 
 
 @dataclass
@@ -28,7 +27,7 @@ class Rows:
     No string before the kept columns holds NUL: in a text it has become a space.
     """
 
-    batches: Iterator[pa.RecordBatch]
+    batches: Batches
     has_ids: bool = False
     ids_named: bool = False
     """The caller chose the id column, so its ids may replace trained documents."""

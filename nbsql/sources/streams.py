@@ -1,15 +1,16 @@
-"""Bytes from a file or a pipe: looked at without being used up, unzipped, and decoded."""
+"""Bytes from a file or a pipe: looked at without being used up, decompressed, and decoded."""
 
 import codecs
-import gzip
 import io
 import shutil
 import tempfile
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import IO, Any
 
+lazy import chardet
+
+from nbsql.compressions import compression_of, damage_errors
 from nbsql.errors import SettingError, SourceError
 from nbsql.sources.chunks import DOCUMENT_BYTES, TOO_LARGE, Request
 
@@ -45,11 +46,9 @@ class Stream:
     def read(self, size: int = HEAD_BYTES) -> bytes:
         return self._unread.read(size) or (b"" if self.is_all_in_head else self._read_on(size))
 
-    def unzipped(self, resources: ExitStack) -> "Stream":
-        if not self.head.startswith(b"\x1f\x8b"):
-            return self
-        compressed: Any = self
-        return Stream(resources.enter_context(gzip.GzipFile(fileobj=compressed, mode="rb")), self.name)
+    def decompressed(self, resources: ExitStack) -> Stream:
+        compression = compression_of(self.head)
+        return Stream(resources.enter_context(compression.open(self, "rb")), self.name) if compression else self
 
     def seekable_file(self, resources: ExitStack) -> IO[bytes]:
         """For formats whose index is at the end. A pipe is first copied to a temporary file."""
@@ -63,7 +62,7 @@ class Stream:
     def _read_on(self, size: int) -> bytes:
         try:
             block: bytes = self._file.read(size)
-        except (OSError, EOFError, zlib.error) as error:
+        except damage_errors() as error:
             raise SourceError(f"{self.name} is damaged, cut short or unreadable: {error}.") from None
         return block
 
@@ -126,8 +125,6 @@ class Text:
 
 
 def _detect(stream: Stream) -> str:
-    import chardet
-
     # The head may end in the middle of a character, which would count against the right encoding.
     head = stream.head if stream.is_all_in_head else stream.head.rstrip(bytes(range(0x80, 0x100))) or stream.head
     # Stray control characters, as in the Reuters corpus, make the library take ASCII for a code page.

@@ -1,19 +1,16 @@
 """Ids and labels to the text in which they are stored, and back."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from uuid import UUID
 
-from nbsql.value_types import SPELLINGS, ValueType
+lazy import pyarrow as pa
 
-if TYPE_CHECKING:
-    import pyarrow as pa
+from nbsql.value_types import SPELLINGS, ValueType
 
 
 def plain(value: Any) -> Any:
@@ -52,8 +49,6 @@ def spell(value: Any) -> tuple[str, ValueType]:
 
 def typed(stored: pa.Array | pa.ChunkedArray | Iterable[str | None], value_type: ValueType) -> pa.Array:
     """Give stored ids or labels back in the type that they went in as."""
-    import pyarrow as pa
-
     if isinstance(stored, pa.ChunkedArray):
         stored = stored.combine_chunks()
     strings = stored if isinstance(stored, pa.Array) else pa.array(stored, pa.string())

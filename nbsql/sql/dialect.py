@@ -31,19 +31,21 @@ _ROWS_A_PART = 2 * 10**6
 
 
 class Dialect:
-    spellings: ClassVar[dict[str, str]] = {
-        "array": "ARRAY[{all}]",
-        "array_position": "array_position({0}, {1})",
-        "array_text": "array_to_string({0}, {1})",
-        "ascii_lower": "lower({0})",
-        "element": "({0})[{1}]",
-        "from_index": "({0})[{1}:]",
-        "in_byte_order": "{0}",
-        "split": "string_to_array({0}, {1})",
-        "by_settings": "{0}",
-        "cardinality": "cardinality({0})",
-        "replace_all": "regexp_replace({0}, {1}, {2}, 'g')",
-    }
+    spellings = frozendict(
+        {
+            "array": "ARRAY[{all}]",
+            "array_position": "array_position({0}, {1})",
+            "array_text": "array_to_string({0}, {1})",
+            "ascii_lower": "lower({0})",
+            "element": "({0})[{1}]",
+            "from_index": "({0})[{1}:]",
+            "in_byte_order": "{0}",
+            "split": "string_to_array({0}, {1})",
+            "by_settings": "{0}",
+            "cardinality": "cardinality({0})",
+            "replace_all": "regexp_replace({0}, {1}, {2}, 'g')",
+        }
+    )
     """A template for each `Spelled` operation. `{all}` is every argument, with commas between.
 
     `words_with_pairs` gives the matches of {1} in {0}, each that also matches {2} as its overlapping pairs.
@@ -183,7 +185,7 @@ def fill(sql: str, resolve: Callable[[str, str], str]) -> str:
 
 
 class _Compiler(PGCompiler):
-    dialect: "_CoreDialect"
+    dialect: _CoreDialect
 
     def visit_truediv_binary(self, binary: Any, operator: Any, **kw: Any) -> str:
         # Every quotient here has a double on one side, so Core's casts would only clutter the SQL.

@@ -11,11 +11,11 @@ from sqlalchemy.sql.functions import FunctionElement
 from sqlalchemy.sql.selectable import NamedFromClause, SelectBase, TableClause
 from sqlalchemy.types import TypeEngine
 
-Expr = sa.ColumnElement[Any]
-Relation = NamedFromClause
-Query = SelectBase
-Select = sa.Select[*tuple[Any, ...]]
-SqlType = TypeEngine[Any]
+type Expr = sa.ColumnElement[Any]
+type Relation = NamedFromClause
+type Query = SelectBase
+type Select = sa.Select[*tuple[Any, ...]]
+type SqlType = TypeEngine[Any]
 
 TEXT: SqlType = sa.Text()
 INTEGER: SqlType = sa.Integer()
@@ -58,7 +58,7 @@ class Record:
         except KeyError:
             raise AttributeError(name) from None
 
-    def but(self, **changes: Expr) -> "Record":
+    def but(self, **changes: Expr) -> Record:
         return Record(self.fields | changes)
 
 

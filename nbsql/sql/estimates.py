@@ -69,7 +69,7 @@ class Cell:
     """The mean of n_ck / T_c over the labels that have terms."""
 
     @property
-    def unseen(self) -> "Cell":
+    def unseen(self) -> Cell:
         """The same cell, had the label never had the term."""
         return replace(self, n_ck=ZERO, df_ck=ZERO)
 

@@ -10,7 +10,7 @@ from nbsql.sql.dialect import Dialect
 from nbsql.sql.elements import BOOLEAN, DOUBLE, INTEGER, TEXT, Record, Relation, Select, pick
 from nbsql.sql.routine import Routine, variables
 
-Shape = Literal["best", "top", "tally"]
+type Shape = Literal["best", "top", "tally"]
 
 OPTION_TYPES = {"top": INTEGER, "min_probability": DOUBLE}
 SOURCE_TYPES = {"has_terms": BOOLEAN}

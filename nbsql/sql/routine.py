@@ -7,7 +7,7 @@ language, Python runs the same steps one at a time.
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.sql.selectable import NamedFromClause
@@ -27,11 +27,9 @@ from nbsql.sql.elements import (
     slot_relation,
 )
 from nbsql.sql.tables import MODELS, Table
+lazy from nbsql.sql.dialect import Dialect
 
-if TYPE_CHECKING:
-    from nbsql.sql.dialect import Dialect
-
-REQUIRED = object()
+REQUIRED = sentinel("REQUIRED")
 
 
 @dataclass(eq=False)
@@ -113,15 +111,15 @@ class Refuse:
 @dataclass(eq=False)
 class When:
     condition: Expr
-    steps: list["Step"] = field(default_factory=list)
-    otherwise: list["Step"] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+    otherwise: list[Step] = field(default_factory=list)
 
 
 @dataclass(eq=False)
 class Each:
     name: str
     query: Query
-    steps: list["Step"] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
 
 
 @dataclass(eq=False)
@@ -129,7 +127,7 @@ class Call:
     """Run another routine, and name the first row that it gives."""
 
     name: str
-    routine: "Routine"
+    routine: Routine
     arguments: dict[str, Expr]
     as_stage: bool = False
     """Keep all of its rows, as a stage."""
@@ -149,14 +147,14 @@ class Native:
     statement: str
 
 
-Step = Let | Stage | Append | Insert | Merge | Delete | Update | Lock | Refuse | When | Each | Call | Give | Native
-Definition = Callable[["Routine"], None]
+type Step = Let | Stage | Append | Insert | Merge | Delete | Update | Lock | Refuse | When | Each | Call | Give | Native
+type Definition = Callable[[Routine], None]
 
 
 class Routine:
     """Records what a definition, a function of one Routine, asks for."""
 
-    def __init__(self, definition: Definition, dialect: "Dialect") -> None:
+    def __init__(self, definition: Definition, dialect: Dialect) -> None:
         self.name = definition.__name__
         self.summary = " ".join((definition.__doc__ or "").partition("\n\n")[0].split())
         self.dialect = dialect

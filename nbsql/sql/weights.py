@@ -58,11 +58,11 @@ class Counted:
     settings: Record | None
     """None where they differ by model, and so are columns of `labels`."""
 
-    def only(self, condition: Callable[[Expr], Expr]) -> "Counted":
+    def only(self, condition: Callable[[Expr], Expr]) -> Counted:
         """With just the terms that meet the condition."""
         return replace(self, counts=self.counts.where(condition(self.counts.selected_columns.term)))
 
-    def of(self, model: Expr) -> "Counted":
+    def of(self, model: Expr) -> Counted:
         labels, counts = (query.where(query.selected_columns.model == model) for query in (self.labels, self.counts))
         return replace(self, labels=labels, counts=counts)
 

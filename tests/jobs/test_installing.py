@@ -17,6 +17,7 @@ from support.postgres import free_port
 
 import nbsql
 from nbsql.engines import installing
+from nbsql.engines.duckdb.dialect import DIALECT as DUCKDB
 from nbsql.engines.postgres.dialect import DIALECT
 from nbsql.sql import tables
 
@@ -26,10 +27,7 @@ def test_head_is_alembics_head():
 
 
 def test_the_tables_that_queries_see_are_the_migrated_ones(place):
-    if place.engine == "duckdb":
-        from nbsql.engines.duckdb.dialect import DIALECT as dialect
-    else:
-        dialect = DIALECT
+    dialect = DUCKDB if place.engine == "duckdb" else DIALECT
     for table in (tables.MODELS, *dialect.contents):
         types = ", ".join(f'"{name}" {dialect.type_name(kind)}' for name, kind in table.columns.items())
         place.sql(f"CREATE TABLE {table.name} ({types})")

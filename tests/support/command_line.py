@@ -9,6 +9,7 @@ import sys
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from typing import NamedTuple
 from unittest.mock import patch
+lazy import pty
 
 from nbsql.cli import main
 
@@ -51,8 +52,6 @@ def run(*arguments, stdin=""):
 
 def on_terminal(*arguments):
     """All that reaches the screen."""
-    import pty
-
     screen, device = pty.openpty()
     environment = os.environ | {"TERM": "xterm", "PYTHONIOENCODING": "utf-8"}
     with subprocess.Popen([*COMMAND, *arguments], stdin=device, stdout=device, stderr=device, env=environment):

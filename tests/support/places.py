@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import duckdb
 import psycopg
 import sqlalchemy as sa
+lazy import trino
 
 import nbsql
 
@@ -77,8 +78,6 @@ class TrinoPlace(Place):
         self.empty()
 
     def sql(self, statement, user=None):
-        import trino
-
         url = sa.make_url(self.url)
         with trino.dbapi.connect(url.host, url.port, user or url.username, catalog=url.database, schema="default") as c:
             return [tuple(row) for row in c.cursor().execute(statement).fetchall()]

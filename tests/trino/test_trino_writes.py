@@ -13,6 +13,9 @@ import pytest
 from trino_helpers import debris, seen, wait_for
 
 import nbsql
+lazy from nbsql.engines.trino.committing import commit
+lazy from nbsql.engines.trino.storage import Version
+lazy from nbsql.sources import read_rows
 
 pytestmark = pytest.mark.engines("trino")
 
@@ -30,8 +33,6 @@ def nodes():
 
 
 def test_of_two_writers_that_saw_one_version_the_second_fails_and_leaves_nothing(place, model):
-    from nbsql.sources import read_rows
-
     for first, second in ((1, 2), (3, 4)):
         # In the first round, both create the model.
         with pytest.raises(nbsql.ConflictError, match="run this again"), model._engine.session("create") as session:  # noqa: PT012
@@ -42,9 +43,6 @@ def test_of_two_writers_that_saw_one_version_the_second_fails_and_leaves_nothing
 
 
 def test_commits_at_the_same_moment_have_one_winner_for_each_model(place):
-    from nbsql.engines.trino.committing import commit
-    from nbsql.engines.trino.storage import Version
-
     engine = place.db._engine
 
     def wins(version):

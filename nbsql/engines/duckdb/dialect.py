@@ -1,7 +1,6 @@
 """DuckDB's spelling."""
 
 from collections.abc import Callable
-from typing import ClassVar
 
 import sqlalchemy as sa
 
@@ -37,7 +36,7 @@ def _either_way(in_place: Select, grouped: Select) -> Select:
 
 
 class DuckDialect(Dialect):
-    spellings: ClassVar[dict[str, str]] = Dialect.spellings | {
+    spellings = Dialect.spellings | {
         "array": "[{all}]",
         "array_position": "list_position({0}, {1})",
         "bytes": "strlen({0})",

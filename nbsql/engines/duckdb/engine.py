@@ -18,6 +18,7 @@ from nbsql.engines.duckdb.runner import DuckRunner
 from nbsql.engines.duckdb.session import DuckSession
 from nbsql.errors import ConflictError, DatabaseError
 from nbsql.sql.dialect import fill
+lazy from nbsql.engines.duckdb import definitions
 
 _CALLERS_WRITERS = threading.RLock()
 
@@ -101,8 +102,6 @@ class DuckEngine(Engine):
 
     def _install(self, runner: DuckRunner) -> None:
         import duckdb_sqlalchemy.alembic_impl  # noqa: F401
-
-        from nbsql.engines.duckdb import definitions
 
         runner.has_written = True
         runner.execute(f"CREATE SCHEMA IF NOT EXISTS {runner.schema}")

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
+lazy from duckdb_sqlalchemy import Dialect
 
 from nbsql.errors import DatabaseError
 
@@ -93,8 +94,6 @@ class SharedFile:
         for self._writable in (True,) if write else (False, True):
             with suppress(duckdb.ConnectionException):
                 return duckdb.connect(self.path, read_only=not self._writable, config=self._config)
-        from duckdb_sqlalchemy import Dialect
-
         try:
             return Dialect().connect(database=self.path, config=dict(self._config))
         except duckdb.ConnectionException as error:

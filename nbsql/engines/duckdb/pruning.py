@@ -21,7 +21,7 @@ class MarkingDialect(DuckDialect):
     def __init__(self, ascii_only: bool, long_texts: bool) -> None:
         super().__init__(long_texts)
         if ascii_only:
-            self.spellings = self.spellings | {"is_ascii": "true", "unicode_words": "NULL"}  # type: ignore[misc]
+            self.spellings = self.spellings | {"is_ascii": "true", "unicode_words": "NULL"}
 
     def choice(self, conditions: list[Expr], branches: Callable[[], list[str]]) -> str | None:
         if (chosen := super().choice(conditions, branches)) or not all(map(is_settled, conditions)):

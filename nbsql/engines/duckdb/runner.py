@@ -1,13 +1,13 @@
 """Running routines on DuckDB."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import cache, lru_cache
 from itertools import compress, count
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy.sql.elements import ClauseElement
+lazy import pyarrow as pa
+lazy from duckdb import DuckDBPyConnection
 
 from nbsql.engines import statements
 from nbsql.engines.base import Row, quoted
@@ -17,10 +17,6 @@ from nbsql.engines.duckdb.pruning import ANY_TEXT, suited_to
 from nbsql.engines.runner import Runner, compiled
 from nbsql.sql.elements import Query
 from nbsql.sql.routine import Append, Delete, Insert, Merge, Update
-
-if TYPE_CHECKING:
-    import pyarrow as pa
-    from duckdb import DuckDBPyConnection
 
 _SMALLEST_BATCH, _LARGEST_BATCH = 2**18, 2**22
 _BATCHES_A_STATEMENT = 16

@@ -1,9 +1,9 @@
 """The verbs within one DuckDB transaction."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy import pyarrow as pa
 
 from nbsql.engines.base import Row, Scoring, Source, kept_names, quoted, split_name
 from nbsql.engines.duckdb import scoring as bulk
@@ -16,9 +16,6 @@ from nbsql.sources.rows import Rows
 from nbsql.sql import flat_scoring
 from nbsql.sql.routine import Definition
 from nbsql.value_types import sql_type
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 
 class DuckSession(RunSession[DuckRunner]):

@@ -1,6 +1,6 @@
 """Staging a source in a temporary table, from which every statement can read it again."""
 
-from __future__ import annotations
+lazy import pyarrow as pa
 
 from nbsql.engines.base import InDatabase, Source, joined_text, numbered
 from nbsql.engines.duckdb.dialect import DIALECT
@@ -36,8 +36,6 @@ def stage(runner: DuckRunner, source: Source) -> Staged:
 
 
 def _stage_rows(runner: DuckRunner, rows: Rows) -> Staged:
-    import pyarrow as pa
-
     table = None
     for batch in rows.batches:
         content = "CAST(NULL AS TEXT) AS text" if rows.has_terms else _NO_TERMS

@@ -40,7 +40,7 @@ def function(name: str, result: sa.types.TypeEngine[object], *arguments: object)
 
 
 class PostgresDialect(Dialect):
-    spellings: ClassVar[dict[str, str]] = Dialect.spellings | {
+    spellings = Dialect.spellings | {
         "ascii_lower": 'lower({0} COLLATE "C")',
         "bytes": "CAST(octet_length({0}) AS BIGINT)",
         "digest": "CAST(CAST('x' || left(md5({0}), 15) AS BIT(60)) AS BIGINT)",

@@ -11,6 +11,7 @@ from nbsql import errors
 from nbsql.engines import installing
 from nbsql.engines.base import Access, Engine, Scoring, Session, execute, printable, quoted
 from nbsql.engines.postgres.session import PostgresSession
+lazy from nbsql.engines.postgres import script
 
 SQLSTATES: dict[type[errors.NbsqlError], str] = {
     errors.ModelError: "NB001",
@@ -101,8 +102,6 @@ class PostgresEngine(Engine):
             return self._upgrade(connection, session), installing.HEAD
 
     def _upgrade(self, connection: sa.Connection, session: PostgresSession, only_if_absent: bool = False) -> str | None:
-        from nbsql.engines.postgres import script
-
         session.fetch("SELECT pg_advisory_xact_lock(hashtext('nbsql install'), hashtext($1))", self.schema)
         revision = self._revision(session)
         installing.refuse_newer(revision, self.name)

@@ -1,17 +1,17 @@
 """The verbs within one PostgreSQL transaction. Each is a call of the functions that analysts use."""
 
-from __future__ import annotations
-
 import io
 import json
 from collections.abc import Iterator, Mapping
 from functools import cache
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import psycopg
 import sqlalchemy as sa
 from psycopg.rows import dict_row
+lazy import pyarrow as pa
+lazy import pyarrow.csv
 
 from nbsql.engines.base import (
     InDatabase,
@@ -28,11 +28,11 @@ from nbsql.engines.base import (
 )
 from nbsql.errors import SourceError
 from nbsql.sources.rows import Rows
-
-if TYPE_CHECKING:
-    import pyarrow as pa
-
-    from nbsql.sql.routine import Definition
+lazy from nbsql.engines.plain_sql import plain_sql
+lazy from nbsql.engines.postgres.arrow import arrow_table
+lazy from nbsql.engines.postgres.dialect import DIALECT
+lazy from nbsql.sql.routine import Definition
+lazy from nbsql.sql.terms import SOURCE_DIGEST
 
 FEW_ROWS, FEW_BYTES = 100, 100_000
 """Up to here a write goes through indexes and kept plans, and costs the same whatever the model's size."""
@@ -48,9 +48,6 @@ _FUNCTION_NAMES = {"telling_terms": "terms"}
 
 @cache
 def content_digest() -> str:
-    from nbsql.engines.postgres.dialect import DIALECT
-    from nbsql.sql.terms import SOURCE_DIGEST
-
     return DIALECT.compile(SOURCE_DIGEST)
 
 
@@ -139,8 +136,6 @@ class PostgresSession(Session):
         ]
 
     def _copy(self, batches: Iterator[pa.RecordBatch]) -> None:
-        import pyarrow.csv
-
         self._call("_new_source")
         self._stages.append("pg_temp.nbsql_source")
         for batch in batches:
@@ -209,8 +204,6 @@ class PostgresSession(Session):
         return str(self._call("_source", *self._with_roles(source, id="row_number() OVER ()"))[0]["sql"])
 
     def predict(self, model: str, source: Source, scoring: Scoring) -> Iterator[pa.Table]:
-        import pyarrow as pa
-
         results, options = scoring.columns, (scoring.top, scoring.min_probability)
         kept = [f"kept_{index}" for index in range(len(kept_names(source)))]
         if isinstance(source, InDatabase):
@@ -227,8 +220,6 @@ class PostgresSession(Session):
                 yield pa.table({n: (table if n in results else rows)[n] for n in ("position", "id", *results, *kept)})
 
     def _streamed(self, sql: str, parameters: tuple[object, ...]) -> Iterator[pa.Table]:
-        from nbsql.engines.postgres.arrow import arrow_table
-
         with psycopg.RawServerCursor(self._native, "nbsql_predictions") as cursor:
             cursor.execute(sql, parameters)
             while True:
@@ -266,9 +257,6 @@ class PostgresSession(Session):
         return "pg_temp.nbsql_scored"
 
     def scoring_sql(self, model: Row, source: Source, scoring: Scoring) -> str:
-        from nbsql.engines.plain_sql import plain_sql
-        from nbsql.engines.postgres.dialect import DIALECT
-
         return plain_sql(DIALECT, lambda name: f"{self._schema}.{name}".rstrip("."), model, source, scoring)
 
     def follow(self, model: str, table: str, columns: Mapping[str, Any], **arguments: Any) -> Row:

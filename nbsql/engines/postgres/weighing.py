@@ -30,7 +30,7 @@ from nbsql.sql.routine import Routine
 from nbsql.sql.side_by_side import Layout
 from nbsql.sql.tables import rows_of
 
-Weigh = Callable[[Relation], Relation]
+type Weigh = Callable[[Relation], Relation]
 """From packed rows, with any other columns, to the same with weights."""
 
 

@@ -1,7 +1,6 @@
 """Trino's spelling."""
 
 from collections.abc import Callable
-from typing import ClassVar
 
 import sqlalchemy as sa
 
@@ -15,7 +14,7 @@ _NEW_CAPITALS = "\u2c2f\ua7c0\ua7d0\ua7d6\ua7d8" + "".join(
 
 
 class TrinoDialect(Dialect):
-    spellings: ClassVar[dict[str, str]] = Dialect.spellings | {
+    spellings = Dialect.spellings | {
         "array_position": "nullif(array_position({0}, {1}), 0)",
         "array_text": "array_join({0}, {1})",
         "bytes": "length(to_utf8({0}))",

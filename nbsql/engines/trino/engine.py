@@ -15,6 +15,7 @@ from nbsql.engines.trino.session import TrinoSession
 from nbsql.engines.trino.storage import AT_START, Schema, Version, version_of
 from nbsql.errors import ConflictError, DatabaseError, NbsqlError
 from nbsql.sql.tables import MODELS
+lazy from nbsql.engines.trino.revisions import revision_statements
 
 _ABSENT = ("SCHEMA_NOT_FOUND", "TABLE_NOT_FOUND")
 
@@ -118,8 +119,6 @@ class TrinoEngine(Engine):
 
     def _install(self, revision: str | None) -> None:
         """Every statement can run twice, and the revision is recorded last, so an install that dies is run again."""
-        from nbsql.engines.trino.revisions import revision_statements
-
         tables, stamps = revision_statements(self._schema, revision)
         views = definitions.statements(self._schema)
         for statement in (f"CREATE SCHEMA IF NOT EXISTS {self._schema}", *tables, *views, *stamps):

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import duckdb
+lazy import pyarrow as pa
 
 from nbsql.engines.base import Row
 from nbsql.engines.duckdb.dialect import DIALECT as DUCKDB
@@ -43,8 +44,6 @@ class LocalRunner(Runner):
 
     def hold(self, table: Table, rows: list[Row]) -> None:
         """Take these rows for the table's."""
-        import pyarrow as pa
-
         self._connection.register("given", pa.table({name: [row[name] for row in rows] for name in table.columns}))
         typed = ", ".join(f"CAST({name} AS {DUCKDB.type_name(kind)}) AS {name}" for name, kind in table.columns.items())
         self.stage(table.name, f"SELECT {typed} FROM given")

@@ -1,10 +1,11 @@
 """The verbs within one pinned read or one write on Trino."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy import pyarrow as pa
+lazy import pyarrow.compute as pc
 
 from nbsql.engines.base import InDatabase, Row, Scoring, Source, kept_names, quoted, split_name
 from nbsql.engines.plain_sql import plain_sql
@@ -20,9 +21,6 @@ from nbsql.sql import calibration, evaluation, explaining, flat_scoring, held_ou
 from nbsql.sql.flat_scoring import Shape
 from nbsql.sql.routine import Definition
 from nbsql.sql.tables import COUNTS, LABELS
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 _ELSEWHERE: dict[Definition, str] = {
     tuning.tune: "tune",
@@ -119,9 +117,6 @@ class TrinoSession(RunSession[TrinoRunner]):
 
     def _predict_rows(self, source: Rows, scoring: Scoring) -> Iterator[pa.Table]:
         """A statement for each chunk, so that nothing is created. Ids and kept columns stay here."""
-        import pyarrow as pa
-        import pyarrow.compute as pc
-
         for batch in source.batches:
             places = batch.set_column(0, "position", pa.array(range(len(batch)), pa.int64()))
             for chunk in sources.chunks(places):
@@ -141,8 +136,6 @@ class TrinoSession(RunSession[TrinoRunner]):
 
     def _predict_query(self, source: InDatabase, scoring: Scoring) -> Iterator[pa.Table]:
         """In the order of the ids, since a table has none of its own."""
-        import pyarrow as pa
-
         documents, staged = sources.of_query(self._runner, source)
         kept = [f"kept_{index}" for index in range(len(source.columns.keep))]
         if source.columns.id is None:
@@ -202,15 +195,11 @@ class TrinoSession(RunSession[TrinoRunner]):
 
 
 def _arrow_types() -> dict[str, pa.DataType]:
-    import pyarrow as pa
-
     numbers = {"probability": pa.float64(), "known_terms": pa.int64(), "rank": pa.int32(), "log_score": pa.float64()}
     return {"label": pa.string(), **numbers}
 
 
 def _array(values: tuple[Any, ...], kind: str) -> pa.Array:
     """Typed even where every value is NULL."""
-    import pyarrow as pa
-
     known = {"varchar": pa.string(), "bigint": pa.int64(), "integer": pa.int32(), "double": pa.float64()}
     return pa.array(values, known.get(kind.partition("(")[0]))

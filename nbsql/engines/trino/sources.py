@@ -1,11 +1,12 @@
 """A source as a query with the columns of `tables.SOURCE_COLUMNS`, then `given_id` and the kept ones."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from itertools import chain, islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy import pyarrow as pa
+lazy import pyarrow.types as types
 
 from nbsql.engines.base import InDatabase, Source, joined_text, numbered
 from nbsql.engines.run_session import Staged
@@ -15,9 +16,6 @@ from nbsql.engines.trino.runner import TrinoRunner
 from nbsql.sources.rows import Rows
 from nbsql.sql.terms import SOURCE_DIGEST
 from nbsql.value_types import ValueType, sql_type
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 _TYPES: dict[str, ValueType] = {
     **dict.fromkeys(("tinyint", "smallint"), "smallint"),
@@ -190,7 +188,5 @@ def loaded(runner: TrinoRunner, rows: Rows) -> str:
 
 
 def _kept_type(kind: Any) -> str:
-    import pyarrow.types as types
-
     tests = {"BIGINT": types.is_integer, "DOUBLE": types.is_floating, "BOOLEAN": types.is_boolean}
     return next((name for name, test in tests.items() if test(kind)), "VARCHAR")
