@@ -35,7 +35,8 @@ def _checked(query: Query, model: Record, *others: tuple[Expr, Expr]) -> Select:
 
 
 _GIVEN = """(
-SELECT row_number() OVER () AS position, if(text_first, c1, c0) AS id, if(text_first, c0, c1) AS text
+SELECT row_number() OVER () AS position,
+    CASE WHEN text_first THEN c1 ELSE c0 END AS id, CASE WHEN text_first THEN c0 ELSE c1 END AS text
 FROM (
     SELECT CAST(c0 AS TEXT) AS c0, CAST(c1 AS TEXT) AS c1 FROM (SELECT *, NULL FROM query(the_query)) AS given (c0, c1)
 ), (

@@ -63,6 +63,8 @@ class SharedFile:
                 self._close()
 
     def _open(self, write: bool) -> Any:
+        if write and self.path != MEMORY and not os.path.exists(self.path):
+            duckdb.connect(self.path, config={"storage_compatibility_version": "v1.0.0"} | self._config).close()
         self._handle = self._connect(write or self.path == MEMORY)
         self._handle.execute("SET autoinstall_known_extensions = false")
         if self.path != MEMORY:
