@@ -66,6 +66,14 @@ SETTINGS = (
         needs_text=True,
     ),
     Setting("stop_words", str, "", "Words to leave out, comma-separated; or english; or none.", needs_text=True),
+    Setting(
+        "folding",
+        str,
+        "full",
+        "Which spellings are one term: full also joins wide, styled and ligature forms; basic only folds case.",
+        choices=("full", "basic"),
+        needs_text=True,
+    ),
 )
 
 METRICS = ("accuracy", "macro_f1", "log_loss")
@@ -84,6 +92,7 @@ class Settings(TypedDict, total=False):
     ngrams: int | None
     char_ngrams: str | int | tuple[int, int] | None
     stop_words: str | Iterable[str] | None
+    folding: str | None
 
 
 def as_arguments(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -18,7 +18,8 @@ from nbsql.sources import Rows
 from nbsql.sql import lifecycle, opening
 from nbsql.value_types import SPELLINGS
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 has no `folding`. A release that knows only that one must refuse a file that has."""
 
 _KEY = b"nbsql"
 _SCHEMA = pa.schema(
@@ -64,6 +65,8 @@ def read_model(path: Path) -> tuple[dict[str, Any], Rows]:
         raise SourceError(f"{path} is not a model that nbsql exported, or it is damaged") from error
     if is_newer:
         raise SourceError(f"{path} is in format {stored['format']}, from a newer nbsql: upgrade the nbsql package")
+    if stored["format"] == 1:
+        stored["folding"] = "basic"
     if (
         not stored.keys() >= set(_STORED)
         or not file.schema_arrow.equals(_SCHEMA)

@@ -10,7 +10,7 @@ lazy from alembic.config import Config
 
 from nbsql.errors import DatabaseError, ModelError
 
-HEAD = "0001"
+HEAD = "0002"
 """The newest revision. Naming it here spares every read the import of Alembic; a test holds it right."""
 
 VERSION_TABLE = "_version"

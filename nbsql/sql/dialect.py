@@ -125,12 +125,12 @@ class Dialect:
         plain = terms.single_words(settings)
         return one_of(
             (has_terms, terms.given_occurrences(given)),
-            (plain, self.word_occurrences(texts.where(plain))),
+            (plain, self.word_occurrences(texts.where(plain), settings)),
             (~plain, self.ngram_occurrences(texts.where(~plain), settings)),
         )
 
-    def word_occurrences(self, documents: Select) -> Select:
-        return terms.word_occurrences(documents)
+    def word_occurrences(self, documents: Select, settings: Record) -> Select:
+        return terms.word_occurrences(documents, settings)
 
     def ngram_occurrences(self, documents: Select, settings: Record) -> Select:
         return terms.ngram_occurrences(documents, settings)

@@ -94,7 +94,9 @@ def explain(routine: Routine) -> None:
     routine.give(explanation(found, routine.dialect.counts_for(found, weights.one_model(model)), model))
 
 
-DEFAULT_TOKENS = Record({c.name: c.element for c in named(ngrams=1, char_ngrams="0", stop_words=sa.literal([], TEXTS))})
+DEFAULT_TOKENS = Record(
+    {c.name: c.element for c in named(ngrams=1, char_ngrams="0", stop_words=sa.literal([], TEXTS), folding="full")}
+)
 
 
 def tokens(found: Relation) -> Select:

@@ -44,6 +44,7 @@ SETTING_COLUMNS = {
     "ngrams": INTEGER,
     "char_ngrams": TEXT,
     "stop_words": TEXTS,
+    "folding": TEXT,
 }
 
 CALIBRATION = ("temperature", "length_exponent", "gap_exponent")

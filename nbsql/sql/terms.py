@@ -5,6 +5,7 @@ from importlib.resources import files
 
 import sqlalchemy as sa
 
+from nbsql.settings import SETTINGS
 from nbsql.sql.elements import (
     BIGINT,
     BOOLEAN,
@@ -27,6 +28,8 @@ from nbsql.sql.elements import (
 
 TOKENIZER_VERSION = 1
 LONGEST_WORD = 100
+TEXT_SETTINGS = tuple(setting.name for setting in SETTINGS if setting.needs_text)
+"""All that the tokeniser reads of a model."""
 
 _FLAG = "[\U0001f1e6-\U0001f1ff]{2}"
 
@@ -55,7 +58,7 @@ def ascii_spaced(text: Expr) -> Expr:
     return Spelled("replace_all", TEXT, lower, "[^a-z0-9 ][^a-z0-9]*", " ")
 
 
-def unicode_words(text: Expr) -> Expr:
+def unicode_words(text: Expr, folding: Expr) -> Expr:
     classes = _character_classes()
     text = Spelled("normalize", TEXT, Spelled("replace_all", TEXT, text, classes["dropped"], ""))
     text = _replace(Spelled("unicode_lower", TEXT, _replace(text, ("İ", "i"))), ("ς", "σ"))
@@ -63,14 +66,14 @@ def unicode_words(text: Expr) -> Expr:
     return Spelled("words_with_pairs", TEXTS, text, word, classes["unspaced"])
 
 
-def words(text: Expr) -> Expr:
+def words(text: Expr, folding: Expr) -> Expr:
     """The words in order. Empty and overlong ones are still among them."""
     ascii_words = Spelled("split", TEXTS, ascii_spaced(text), " ")
-    return either(Spelled("is_ascii", BOOLEAN, text), ascii_words, Spelled("unicode_words", TEXTS, text))
+    return either(Spelled("is_ascii", BOOLEAN, text), ascii_words, Spelled("unicode_words", TEXTS, text, folding))
 
 
-def wanted_words(text: Expr, stop_words: Expr) -> Expr:
-    return Spelled("wanted_words", TEXTS, words(text), LONGEST_WORD, stop_words)
+def wanted_words(text: Expr, stop_words: Expr, folding: Expr = sa.literal("full")) -> Expr:  # noqa: B008
+    return Spelled("wanted_words", TEXTS, words(text, folding), LONGEST_WORD, stop_words)
 
 
 def single_words(settings: Record) -> Expr:
@@ -84,10 +87,11 @@ def _counted(found: Relation) -> Select:
     return sa.select(found.c.position, found.c.term, count).group_by(found.c.position, found.c.term)
 
 
-def word_occurrences(documents: Select) -> Select:
+def word_occurrences(documents: Select, settings: Record) -> Select:
     """For a query of (position, text)."""
     position, text = documents.selected_columns
-    return counted_words(explode("words", documents.with_only_columns(position, words(text).label("term")), "term"))
+    listed = documents.with_only_columns(position, words(text, settings.folding).label("term"))
+    return counted_words(explode("words", listed, "term"))
 
 
 def is_short_enough(word: Expr) -> Expr:
@@ -107,7 +111,8 @@ def ngrams(documents: Select, settings: Record) -> Select:
     """
     position, text = documents.selected_columns
     texts = documents.with_only_columns(position, *named(text=text, stop_words=settings.stop_words)).subquery("texts")
-    kept = sa.select(texts.c.position, wanted_words(texts.c.text, texts.c.stop_words).label("words")).subquery("kept")
+    wanted = wanted_words(texts.c.text, texts.c.stop_words, settings.folding)
+    kept = sa.select(texts.c.position, wanted.label("words")).subquery("kept")
     shifted = named(
         first=kept.c.words,
         second=Spelled("from_index", TEXTS, kept.c.words, 2),

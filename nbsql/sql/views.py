@@ -111,7 +111,9 @@ def _models(staleness: Callable[[Relation], Expr]) -> Select:
         bigint(sa.func.coalesce(sizes.c.labels, 0)).label("labels"),
         models.c.vocabulary_size,
         bigint(sa.func.coalesce(sizes.c.occurrences, 0)).label("occurrences"),
-        *pick(models, " ".join(SETTING_COLUMNS)),
+        *pick(models, " ".join(name for name in SETTING_COLUMNS if name != "folding")),
         *pick(models, "temperature length_exponent gap_exponent id_type label_type tokenizer_version version follows"),
         staleness(models).label("stale"),
+        # A view that others depend on can gain columns only at its end.
+        models.c.folding,
     ).outerjoin_from(models, sizes, sizes.c.model_id == models.c.model_id)

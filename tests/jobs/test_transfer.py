@@ -77,7 +77,7 @@ def flip_a_bit(path):
         (lambda path: pq.write_table(pq.read_table(path).replace_schema_metadata(), path), "not a model"),
         (lambda path: pq.write_table(pq.read_table(path).slice(1), path), "was changed"),
         (flip_a_bit, "damaged"),
-        (with_metadata(format=2), "newer nbsql"),
+        (with_metadata(format=3), "newer nbsql"),
         (with_metadata(label_type="no such type"), "was changed"),
         (with_metadata(alpha=-1), "alpha must be"),
     ],

@@ -60,8 +60,9 @@ class DuckDialect(Dialect):
         "wanted_words": "list_filter({0}, lambda w: length(w) BETWEEN 1 AND {1} AND NOT list_contains({2}, w))",
         "words_with_pairs": (
             "flatten(list_transform(regexp_extract_all({0}, {1}), lambda w: "
-            "if(length(w) > 2 AND regexp_matches(w, {2}), "
-            "list_transform([string_split(w, '')], lambda c: list_transform(c[2:], lambda x, i: c[i] || x))[1], [w])))"
+            "CASE WHEN length(w) > 2 AND regexp_matches(w, {2}) THEN "
+            "list_transform([string_split(w, '')], lambda c: list_transform(c[2:], lambda x, i: c[i] || x))[1] "
+            "ELSE [w] END))"
         ),
     }
 
@@ -72,11 +73,11 @@ class DuckDialect(Dialect):
     def choice(self, conditions: list[Expr], branches: Callable[[], list[str]]) -> str | None:
         return branches()[self._long_texts] if conditions[0] is _SHORT_TEXTS else None
 
-    def word_occurrences(self, documents: Select) -> Select:
+    def word_occurrences(self, documents: Select, settings: Record) -> Select:
         position, text = documents.selected_columns
-        found = _tallied(documents, position, terms.words(text))
+        found = _tallied(documents, position, terms.words(text, settings.folding))
         wanted = sa.select(found).where(found.c.term != "", terms.is_short_enough(found.c.term))
-        return _either_way(wanted, terms.word_occurrences(documents))
+        return _either_way(wanted, terms.word_occurrences(documents, settings))
 
     def ngram_occurrences(self, documents: Select, settings: Record) -> Select:
         runs = terms.ngrams(documents, settings).subquery("ngrams")

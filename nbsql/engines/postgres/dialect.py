@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from nbsql.engines.postgres import packed
 from nbsql.engines.postgres.documents import SCHEMA, SLICES, TERM_ARRAYS, batches, outside, rows_from, terms_of
 from nbsql.errors import ModelError
-from nbsql.sql import weights
+from nbsql.sql import terms, weights
 from nbsql.sql.dialect import Dialect
 from nbsql.sql.elements import (
     BIGINT,
@@ -62,7 +62,7 @@ class PostgresDialect(Dialect):
         # Most counts are 1, and removing those costs less than unnesting them.
         "total_of_counts": "cardinality({0}) + (SELECT coalesce(sum(n - 1), 0) FROM unnest(array_remove({0}, 1)) AS n)",
         "unicode_lower": SCHEMA + "._lower({0})",
-        "unicode_words": SCHEMA + "._unicode_words({0})",
+        "unicode_words": SCHEMA + "._unicode_words({0}, {1})",
         "wanted_words": "ARRAY(SELECT w FROM unnest({0}) AS w WHERE length(w) BETWEEN 1 AND {1} AND w <> ALL ({2}))",
         "words_with_pairs": (
             "(SELECT CASE WHEN folded ~ {2} THEN "
@@ -99,7 +99,7 @@ class PostgresDialect(Dialect):
 
     def occurrences_in_bulk(self, documents: Relation, settings: Record, has_terms: Expr) -> Query:
         batch = batches(documents, null(TEXT))
-        arguments = (batch.c.documents, settings.ngrams, settings.char_ngrams, settings.stop_words)
+        arguments = (batch.c.documents, *(settings.fields[name] for name in terms.TEXT_SETTINGS))
         listed = rows_from(f"{SCHEMA}._terms_in_parallel", "listed", arguments, **TERM_ARRAYS)
         return sa.select(listed).join_from(batch, listed, listed.c.terms.is_not(None))
 

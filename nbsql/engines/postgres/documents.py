@@ -32,7 +32,7 @@ TERM_ARRAYS = {"position": BIGINT, "terms": TEXTS, "counts": INTEGERS}
 
 
 def _text_settings(routine: Routine) -> Record:
-    return Record({n: routine.parameter(n, MODELS.columns[n]) for n in ("ngrams", "char_ngrams", "stop_words")})
+    return Record({n: routine.parameter(n, MODELS.columns[n]) for n in terms.TEXT_SETTINGS})
 
 
 def _terms(routine: Routine) -> None:
@@ -56,12 +56,12 @@ def terms_of(document: Record, settings: Record, has_terms: Expr) -> Relation:
     expects 100 terms or more, which `_packed_rows` relies on.
     """
     text, terms_given, counts = document.text, document.terms, document.counts
-    unicode = Spelled("array_text", TEXT, Spelled("unicode_words", TEXTS, text), " ")
+    unicode = Spelled("array_text", TEXT, Spelled("unicode_words", TEXTS, text, settings.folding), " ")
     spaced = in_byte_order(either(Spelled("is_ascii", BOOLEAN, text), terms.ascii_spaced(text), unicode))
     word = sa.func.string_to_table(spaced, " ", type_=TEXT).column_valued("word")
     plain = sa.and_(~has_terms, terms.single_words(settings))
     words = terms.counted_words(sa.select(*named(position=1, term=word)).where(plain).subquery("words"))
-    arguments = (text, terms_given, counts, settings.ngrams, settings.char_ngrams, settings.stop_words)
+    arguments = (text, terms_given, counts, *(settings.fields[name] for name in terms.TEXT_SETTINGS))
     other = rows_from(f"{SCHEMA}._terms", "other", arguments, term=TEXT, count=INTEGER)
     return sa.union_all(
         words.with_only_columns(*words.selected_columns[1:], maintain_column_froms=True),

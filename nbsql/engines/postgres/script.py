@@ -148,6 +148,7 @@ def _blanks() -> dict[str, str]:
     return {
         "schema": SCHEMA,
         "settings": ",\n    ".join(declared(setting.name) for setting in SETTINGS),
+        "first_settings": ",\n    ".join(declared(setting.name) for setting in SETTINGS if setting.name != "folding"),
         "setting_values": ", ".join(setting.name for setting in SETTINGS),
         "write_parameters": ",\n    ".join(declared(name, "p_") for name in write.parameters),
         "write_arguments": ", ".join(parameter_name(write.name, name) for name in write.parameters),
@@ -156,11 +157,15 @@ def _blanks() -> dict[str, str]:
         "tally": _columns(evaluation.TALLY),
         "tally_arrays": ", ".join(f"array_agg(counted.{name}) AS {name}" for name in evaluation.TALLY),
         "tally_fields": ", ".join(f"tally.{name}" for name in evaluation.TALLY),
-        "unicode_words": laid_out(DIALECT.compile(terms.unicode_words(sa.literal_column("the_text", TEXT)))),
+        "unicode_words": laid_out(
+            DIALECT.compile(
+                terms.unicode_words(*(sa.literal_column(name, TEXT) for name in ("the_text", "the_folding")))
+            )
+        ),
         "digest": content_digest(),
         "value_types": ", ".join(map(DIALECT.quote_text, SPELLINGS)),
         "slices": str(SLICES),
-        "terms_by_slice": _by_slice("_terms_of_slice({}, $2, $3, $4)"),
+        "terms_by_slice": _by_slice("_terms_of_slice({}, $2, $3, $4, $5)"),
         "scored_by_slice": _by_slice("_score_slice({}, $2, $3, $4, $5, all_weights)"),
         "scored": _columns(DIALECT.routine(scoring._score_slice).returns),
         "batches": laid_out(DIALECT.compile(sa.select(documents.batches(given, given.c.label)))),

@@ -29,7 +29,7 @@ END
 $$;
 
 -- The words of a text that is not plain ASCII.
-CREATE OR REPLACE FUNCTION @schema@._unicode_words(text) RETURNS text[]
+CREATE OR REPLACE FUNCTION @schema@._unicode_words(text, the_folding text) RETURNS text[]
 LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $function$
 DECLARE
     the_text text COLLATE "C" := $1;
