@@ -132,7 +132,7 @@ def test_null_texts_ids_and_options(place):
         'text AS "TEXT", label AS "Label", id AS "ID"',
         "text, id AS a, label AS b",
         "now() AS extra, label, text, id",
-        "id AS a, label AS b, text AS c, 1",
+        "id AS a, label AS b, text AS c, 1 AS weight",
         f"""id AS "{ODD.replace('"', '""')}", label, text""",
     ],
 )

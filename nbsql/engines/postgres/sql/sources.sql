@@ -23,61 +23,69 @@ BEGIN
 END
 $$;
 
--- Gives a query of given_id, id, label, weight, text, terms and counts, and of any column named kept_*.
--- `roles` lists what the caller's columns are, in order. A column that is named for its role takes it, and the others
--- take the roles that are left. The id may be left out; a weight may follow, and so may a term's count.
+-- Which column has each role, as an object of places from 1. A column that is named for a role takes it, and the others
+-- take the roles that are left, in order. Columns beyond those are ignored only if every role was given by name.
+CREATE OR REPLACE FUNCTION @schema@._places(names text[], roles text[]) RETURNS jsonb
+LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+    optional text := CASE WHEN 'term' = ANY (roles) THEN 'count' ELSE 'id' END;
+    places jsonb;
+    spare integer[];
+    unfilled text[];
+BEGIN
+    roles := roles || CASE optional WHEN 'count' THEN ARRAY[optional] END;
+    SELECT coalesce(jsonb_object_agg(role, array_position(names, role)), '{}') INTO places
+    FROM unnest(roles || CASE WHEN 'label' = ANY (roles) THEN ARRAY['weight'] END) AS role WHERE role = ANY (names);
+    unfilled := ARRAY(SELECT role FROM unnest(roles) AS role WHERE NOT places ? role);
+    spare := ARRAY(
+        SELECT place FROM generate_subscripts(names, 1) AS place WHERE places ->> names[place] IS DISTINCT FROM place::text);
+    IF unfilled = '{}' THEN
+        RETURN places;
+    ELSIF cardinality(spare) < cardinality(unfilled) OR unfilled = '{count}' THEN
+        -- A lone column beside a named id, label and term could be anything, so it is not taken for the count.
+        unfilled := array_remove(unfilled, optional);
+    END IF;
+    IF cardinality(spare) <> cardinality(unfilled) THEN
+        RAISE USING ERRCODE = 'NB003', MESSAGE = format(
+            'the query must give the columns %s, by name or in that order; it gives: %s%s',
+            array_to_string(roles, ', '), array_to_string(names, ', '),
+            CASE WHEN cardinality(spare) > cardinality(unfilled) THEN
+                '. Leave out each column that has no role, or name it for one: a weight must be named weight' END);
+    END IF;
+    RETURN places || jsonb_object(unfilled, spare::text[]);
+END
+$$;
+
+-- Reads a caller's query, whose columns have these roles. Where a text is wanted, a column named term makes it a query
+-- with a row for each document and term, and an array named terms holds each document's terms.
+-- `sql` has a row for each document: given_id, id, label, weight, text, terms, counts, and any column named kept_*.
+-- `with_digests` also has the digest by which a trained document is known.
 CREATE OR REPLACE FUNCTION @schema@._source(
-    query text, roles text[], OUT sql text, OUT has_ids boolean, OUT id_type text, OUT label_type text
+    query text, roles text[], OUT sql text, OUT with_digests text,
+    OUT has_ids boolean, OUT has_terms boolean, OUT id_type text, OUT label_type text
 )
-LANGUAGE plpgsql STABLE AS $$
+LANGUAGE plpgsql STABLE AS $function$
 DECLARE
     trimmed text := regexp_replace(query, '[;\s]+$', '');
     described record := @schema@._describe(trimmed);
     names text[] := lower(described.names::text)::text[];
-    optional text[] := CASE WHEN 'term' = ANY (roles) THEN ARRAY['count'] END
-        || CASE WHEN 'label' = ANY (roles) THEN ARRAY['weight'] END;
-    places jsonb := '{}';
-    spare integer[];
-    unfilled text[];
-    role text;
+    places jsonb := @schema@._places(names, array_replace(roles, 'text', CASE
+        WHEN 'text' = ANY (names) THEN 'text'
+        WHEN 'term' = ANY (names) THEN 'term'
+        WHEN described.types[array_position(names, 'terms')] LIKE '%[]' THEN 'terms'
+        ELSE 'text' END));
     chosen jsonb;
-    common text;
 BEGIN
-    SELECT coalesce(jsonb_object_agg(wanted, array_position(names, wanted)) FILTER (WHERE wanted = ANY (names)), '{}')
-    INTO places FROM unnest(roles || optional) AS wanted;
-    spare := ARRAY(
-        SELECT place FROM unnest(names) WITH ORDINALITY AS given (name, place)
-        WHERE NOT (places ? name AND (places ->> name)::integer = place) ORDER BY place);
-    unfilled := ARRAY(SELECT wanted FROM unnest(roles) AS wanted WHERE NOT places ? wanted);
-    IF (cardinality(spare) < cardinality(unfilled) OR unfilled = '{id}' AND cardinality(spare) > 1
-        OR unfilled = '{id}' AND names[spare[1]] LIKE 'kept\_%') AND 'term' <> ALL (roles) THEN
-        unfilled := array_remove(unfilled, 'id');
-    END IF;
-    IF unfilled <> '{}' THEN
-        unfilled := unfilled || ARRAY(SELECT wanted FROM unnest(optional) AS wanted WHERE NOT places ? wanted);
-        FOR place IN 1 .. least(cardinality(unfilled), cardinality(spare)) LOOP
-            places := places || jsonb_build_object(unfilled[place], spare[place]);
-        END LOOP;
-        IF cardinality(spare) > cardinality(unfilled)
-            OR NOT places ?& (CASE WHEN 'term' = ANY (roles) THEN roles ELSE array_remove(roles, 'id') END) THEN
-            RAISE USING ERRCODE = 'NB003', MESSAGE = format(
-                'the query must give the columns %s, by name or in that order; it gives: %s',
-                array_to_string(roles, ', '), array_to_string(described.names, ', '));
-        END IF;
-    END IF;
-
     has_ids := places ? 'id';
-    SELECT jsonb_object_agg(wanted, coalesce('c' || (places ->> wanted), 'NULL::text')) INTO chosen
-    FROM unnest(ARRAY['id', 'label', 'weight', 'text', 'terms', 'term']) AS wanted;
+    has_terms := NOT places ? 'text';
     id_type := @schema@._value_type(described.types[(places ->> 'id')::integer]);
     label_type := @schema@._value_type(described.types[(places ->> 'label')::integer]);
-    common := format(
-        '%s AS given_id, @schema@._as_text(%1$s) COLLATE "C" AS id, @schema@._as_text(%s) COLLATE "C" AS label, '
-        '%s::float8 AS weight', chosen ->> 'id', chosen ->> 'label', chosen ->> 'weight');
+    SELECT jsonb_object_agg(role, coalesce('c' || (places ->> role), 'NULL::text')) INTO chosen
+    FROM unnest(ARRAY['id', 'label', 'weight', 'text', 'terms', 'term']) AS role;
     sql := format(
-        E'SELECT %s, %s::text COLLATE "C" AS text, %s%s FROM (\n%s\n) AS given (%s)%s',
-        common,
-        chosen ->> 'text',
+        'SELECT %s AS given_id, @schema@._as_text(%1$s) COLLATE "C" AS id, @schema@._as_text(%s) COLLATE "C" AS label, '
+        || E'%s::float8 AS weight, %s::text COLLATE "C" AS text, %s%s FROM (\n%s\n) AS given (%s)%s',
+        chosen ->> 'id', chosen ->> 'label', chosen ->> 'weight', chosen ->> 'text',
         CASE
             WHEN places ? 'term' THEN format(
                 'array_agg(%1$s::text ORDER BY %1$s::text COLLATE "C") AS terms, '
@@ -88,12 +96,13 @@ BEGIN
             ELSE 'NULL::text[] AS terms, NULL::integer[] AS counts'
         END,
         (SELECT string_agg(format(', c%s AS %I', place, names[place]), '' ORDER BY place)
-         FROM unnest(spare) AS place WHERE names[place] LIKE 'kept\_%' AND NOT places ? 'term'),
+         FROM generate_subscripts(names, 1) AS place WHERE names[place] LIKE 'kept\_%' AND NOT places ? 'term'),
         trimmed,
         (SELECT string_agg('c' || place, ', ' ORDER BY place) FROM generate_subscripts(names, 1) AS place),
         CASE WHEN places ? 'term' THEN ' GROUP BY 1, 3, 4 ORDER BY 1' END);
+    with_digests := $$SELECT *, @digest@ AS digest FROM ($$ || sql || ' OFFSET 0) AS source';
 END
-$$;
+$function$;
 
 CREATE OR REPLACE FUNCTION @schema@._value_type(sql_type text) RETURNS text
 LANGUAGE sql IMMUTABLE AS $$

@@ -14,16 +14,16 @@ $$;
 
 -- Runs the caller's query, once, into the staged source.
 CREATE OR REPLACE FUNCTION @schema@._stage(
-    query text, roles text[], OUT has_ids boolean, OUT id_type text, OUT label_type text
+    query text, roles text[], OUT has_ids boolean, OUT has_terms boolean, OUT id_type text, OUT label_type text
 )
 LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     source record := @schema@._source(query, roles);
 BEGIN
     PERFORM @schema@._new_source();
-    EXECUTE 'INSERT INTO pg_temp.nbsql_source SELECT row_number() OVER (), ' || $digest$@digest@$digest$
-        || ', weight, id, label, text, terms, counts FROM (' || source.sql || ' OFFSET 0) AS source';
-    SELECT source.has_ids, source.id_type, source.label_type INTO has_ids, id_type, label_type;
+    EXECUTE 'INSERT INTO pg_temp.nbsql_source SELECT row_number() OVER (), digest, weight, id, label, text, terms, counts '
+        || 'FROM (' || source.with_digests || ') AS source';
+    SELECT source.has_ids, source.has_terms, source.id_type, source.label_type INTO has_ids, has_terms, id_type, label_type;
 END
 $$;
 
@@ -72,14 +72,14 @@ DECLARE
 BEGIN
     IF few IS NOT NULL THEN
         RETURN QUERY SELECT * FROM @schema@._write_or_queue(
-            few, model, verb, ids, source.id_type, source.label_type, 'row', 'term' = ANY (roles), false, @setting_values@);
+            few, model, verb, ids, source.id_type, source.label_type, 'row', source.has_terms, false, @setting_values@);
     ELSE
         RETURN QUERY SELECT * FROM @schema@._write_staged(
-            model, verb, ids, source.id_type, source.label_type, 'row', 'term' = ANY (roles), allow_shrink, @setting_values@);
+            model, verb, ids, source.id_type, source.label_type, 'row', source.has_terms, allow_shrink, @setting_values@);
     END IF;
     IF metric IS NOT NULL THEN
         PERFORM @schema@._tune(
-            model, metric, CASE WHEN 'text' = ANY (roles) THEN ids END, source.id_type, source.label_type, @setting_values@);
+            model, metric, CASE WHEN NOT source.has_terms THEN ids END, source.id_type, source.label_type, @setting_values@);
     END IF;
     DROP TABLE pg_temp.nbsql_source;
 END
