@@ -1,11 +1,23 @@
 """The notes that come back with a result."""
 
+import os
+import warnings
+from collections.abc import Iterable
+
+from nbsql.display.wording import inert
 from nbsql.engines.base import Row, Session, Source
+from nbsql.errors import NbsqlWarning
 from nbsql.sources import Rows
 from nbsql.sql import changes
 
 _LISTED = 10
 _FEW_DOCUMENTS = 10
+
+
+def warn(notes: Iterable[str]) -> None:
+    """A script never looks at a report's notes. Call this after the commit, since a filter may make it raise."""
+    for note in notes:
+        warnings.warn(inert(note), NbsqlWarning, skip_file_prefixes=(os.path.dirname(__file__) + os.sep,))
 
 
 def on_source(source: Source) -> list[str]:

@@ -27,3 +27,7 @@ class DatabaseError(NbsqlError):
 
 class ConflictError(DatabaseError):
     """Another writer got in first. Nothing was changed, and a rerun is safe."""
+
+
+class NbsqlWarning(UserWarning):
+    """A note on a result: the verb was carried out, but perhaps not on what was meant."""

@@ -166,16 +166,15 @@ class Model:
                 if destination is not None:
                     store = session.own_into() or predict_into
                     counts = store(session, self._engine.schema, stored, opened, scoring, destination)
-                    return ScoringReport(
-                        self._engine.name, self.name, destination.table, **counts, notes=advice.on_source(opened)
-                    )
-                tables = predicting.tables(session, stored, opened, scoring)
-                if write is None:
-                    return predicting.collected(tables, source)
-                scored = predicting.written(tables, write)
-        return ScoringReport(
-            self._engine.name, self.name, "" if callable(output) else str(output), scored, 0, advice.on_source(opened)
-        )
+                elif write is not None:
+                    counts = {"scored": predicting.written(predicting.tables(session, stored, opened, scoring), write)}
+                else:
+                    collected = predicting.collected(predicting.tables(session, stored, opened, scoring), source)
+        advice.warn(notes := advice.on_source(opened))
+        if into is None and output is None:
+            return collected
+        place = into or ("" if callable(output) else str(output))
+        return ScoringReport(self._engine.name, self.name, place, **counts, notes=notes)
 
     def stream(
         self,
@@ -237,11 +236,15 @@ class Model:
         """Metrics on a labelled source or, with none, on each training document scored without itself."""
         given = _only_source_options(dict(options))
         if not source_options.names_a_source(source, labels, given):
-            return self._evaluate_and_audit(0)[0]
-        open_source = source_options.opener(source, given, labelled=True, labels=labels)
-        with self._engine.session("read") as session:
-            stored, opened = self._stored(session), open_source(session)
-            return evaluating.from_tally(session, stored, session.tally(self.name, opened), advice.on_source(opened))
+            result = self._evaluate_and_audit(0)[0]
+        else:
+            open_source = source_options.opener(source, given, labelled=True, labels=labels)
+            with self._engine.session("read") as session:
+                stored, opened = self._stored(session), open_source(session)
+                tally = session.tally(self.name, opened)
+                result = evaluating.from_tally(session, stored, tally, advice.on_source(opened))
+        advice.warn(result.notes)
+        return result
 
     def report(
         self,
@@ -313,6 +316,7 @@ class Model:
             notes = advice.on_source(opened)
             if verb == "train" and id_mode(opened) == "none":
                 notes = [*notes, *advice.on_repeats(session, self.name, report)]
+        advice.warn(notes)
         leaderboard = Records(board[0], board) if board else None
         return WriteReport(self._engine.name, self.name, **report, notes=notes, leaderboard=leaderboard)
 

@@ -1,5 +1,6 @@
 """A scikit-learn classifier of raw texts, which keeps its model in an in-memory DuckDB of its own."""
 
+import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nbsql.database import DEFAULT_SCHEMA, connect
-from nbsql.errors import SourceError
+from nbsql.errors import NbsqlWarning, SourceError
 from nbsql.model import Model
 from nbsql.settings import SETTINGS
 from nbsql.sources.values import plain, spell
@@ -40,6 +41,9 @@ class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         How many rows were given. They have the ids 1, 2, … in that order.
     """
 
+    folding = "basic"
+    """For a pickle from before there was such a setting."""
+
     def __init__(
         self,
         *,
@@ -53,6 +57,7 @@ class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         ngrams: int = 1,
         char_ngrams: str | int | tuple[int, int] = "0",
         stop_words: str | Iterable[str] = "",
+        folding: str = "full",
     ) -> None:
         self.event_model = event_model
         self.alpha = alpha
@@ -64,6 +69,7 @@ class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         self.ngrams = ngrams
         self.char_ngrams = char_ngrams
         self.stop_words = stop_words
+        self.folding = folding
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train a new model on these texts."""
@@ -71,7 +77,9 @@ class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Add these texts, even if they were added before. Any batch may bring new labels and words."""
-        return self._add(X, y, sample_weight, classes, afresh=not hasattr(self, "model_"))
+        # A stream may well start with one label, or have an empty batch.
+        with warnings.catch_warnings(action="ignore", category=NbsqlWarning):
+            return self._add(X, y, sample_weight, classes, afresh=not hasattr(self, "model_"))
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Each text's label. Of labels that tie, the first in `classes_` wins."""

@@ -23,6 +23,12 @@ TRINO = pytest.param(
 )
 
 
+def pytest_configure(config):
+    # Many tests need no more than a document or two. Those of these notes ask for them with pytest.warns.
+    for note in ("The model has only one label", "The source has no labelled", "The model lacks these labels"):
+        config.addinivalue_line("filterwarnings", f"ignore:{note}:nbsql.errors.NbsqlWarning")
+
+
 def pytest_generate_tests(metafunc):
     if "engine" in metafunc.fixturenames:
         only = metafunc.definition.get_closest_marker("engines")

@@ -143,7 +143,8 @@ def test_labels_of_mixed_types_come_back_as_text(model):
 def test_a_corrected_copy_of_a_source_with_no_ids_is_pointed_out(model):
     texts = [f"w{n}" for n in range(20)]
     assert model.train(texts, ["x", "y"] * 10).notes == []
-    [note] = model.train([*texts[1:], "new"], ["y", "x"] * 10).notes
+    with pytest.warns(nbsql.errors.NbsqlWarning):
+        [note] = model.train([*texts[1:], "new"], ["y", "x"] * 10).notes
     assert note.startswith("19 of the added documents")
     assert model.train([f"v{n}" for n in range(20)], ["x", "y"] * 10).notes == []
 

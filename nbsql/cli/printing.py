@@ -2,6 +2,7 @@
 
 import io
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Literal
@@ -10,6 +11,7 @@ lazy import pyarrow as pa
 
 from nbsql.cli.messages import tell
 from nbsql.display import wording
+from nbsql.errors import NbsqlWarning
 from nbsql.outputs import stream_output
 from nbsql.outputs.cells import cell_text
 from nbsql.outputs.json_values import as_json
@@ -43,6 +45,8 @@ class _Stdout(io.BytesIO):
 
 class Printer:
     def __init__(self, chosen: Format | None) -> None:
+        # The same notes come with each result, and are printed with it.
+        warnings.simplefilter("ignore", NbsqlWarning)
         self.chosen = chosen
         self.format: Format = chosen or ("table" if sys.stdout.isatty() else "csv")
 

@@ -96,21 +96,28 @@ def _check_combination(routine: Routine, wanted: Record) -> None:
     )
 
 
-def _stop_words(given: Expr) -> Expr:
+def _stop_text(given: Expr) -> Expr:
     english = re.sub(r"\s+", " ", files("nbsql.sql").joinpath("english_stop_words.txt").read_text())
-    text = sa.case((given == "english", english), (given == "none", ""), else_=given)
-    return Spelled("distinct_sorted", TEXTS, terms.wanted_words(text, _NO_WORDS))
+    return sa.case({"english": english, "none": ""}, value=given, else_=given)
 
 
 def _wanted(routine: Routine, model: Record, given: Record) -> Record:
     """The settings as they are to be stored."""
     stated = either(given.priors.not_in(["fitted", "uniform"]), given.priors)
     wanted = {s.name: sa.func.coalesce(given.fields[s.name], model.fields[s.name]) for s in SETTINGS}
+    # Stored stop words are terms of the old folding. The comma keeps the word "english" from naming the list.
+    stored = sentence(Spelled("array_text", TEXT, model.stop_words, ","), ",")
+    words = sa.func.coalesce(given.stop_words, either(wanted["folding"] != model.folding, stored))
+    text = routine.values("stop", words=_stop_text(words)).words
     special = {
         "priors": either(stated.is_(None), wanted["priors"], "explicit"),
         "prior_labels": either(given.priors.is_(None), model.prior_labels, Spelled("json_keys", TEXTS, stated)),
         "prior_values": either(given.priors.is_(None), model.prior_values, Spelled("json_numbers", DOUBLES, stated)),
-        "stop_words": either(given.stop_words.is_(None), model.stop_words, _stop_words(given.stop_words)),
+        "stop_words": either(
+            text.is_(None),
+            model.stop_words,
+            Spelled("distinct_sorted", TEXTS, terms.wanted_words(text, _NO_WORDS, wanted["folding"])),
+        ),
     }
     return routine.values("wanted", **(wanted | special))
 

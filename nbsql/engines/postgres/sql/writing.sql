@@ -86,7 +86,8 @@ END
 $$;
 
 CREATE OR REPLACE FUNCTION @schema@.train(
-    model text, query text, @settings@, tune boolean DEFAULT false, metric text DEFAULT 'accuracy'
+    model text, query text, @first_settings@, tune boolean DEFAULT false, metric text DEFAULT 'accuracy',
+    folding text DEFAULT NULL
 )
 RETURNS TABLE (@report@)
 LANGUAGE sql AS $$
