@@ -65,9 +65,9 @@ def classify(
 @options.min_probability
 @options.column("keep", "Carry a column of the source into the results. Repeat it for several.", multiple=True)
 @click.option("--output", type=click.Path(readable=False), help="Write a .csv, .tsv, .xlsx, .json(l) or .parquet file.")
-@click.option("--into", metavar="TABLE", help="Write a new table of the database.")
-@click.option("--replace", is_flag=True, help="With --into, atomically discard all that the table holds.")
-@click.option("--incremental", is_flag=True, help="With --into, score only new ids and changed texts.")
+@click.option("--into", metavar="TABLE", help="Write a table of the database.")
+@click.option("--replace", is_flag=True, help="With --into, replace the predictions that the table holds.")
+@click.option("--incremental", is_flag=True, help="With --into, score only what is new, changed or another model's.")
 @click.option("--rescore", is_flag=True, help="With --incremental, also rows that an older model version scored.")
 @options.on_database
 def predict(database: Database, printer: Printer, name: str, **chosen: Any) -> None:

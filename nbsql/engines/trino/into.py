@@ -1,63 +1,64 @@
 """Predictions into a table. With no transaction, each way to store them is one statement."""
 
-import json
+from typing import Any, override
 
-from nbsql.engines.base import InDatabase, Row, Scoring, Session, Source, kept_names, quoted, split_name
-from nbsql.engines.into import MARKS, Into, columns_of, due_rows, find_target, make_fit
-from nbsql.engines.trino import scoring as bulk
+from nbsql.engines.base import quoted, split_name
+from nbsql.engines.into import PredictionTable
 from nbsql.engines.trino.runner import TrinoRunner
+from nbsql.engines.trino.scoring import BROADCAST
 from nbsql.engines.trino.sources import storable_type
 from nbsql.errors import OutputError
+from nbsql.value_types import ValueType
 
 
-def predict_into(
-    runner: TrinoRunner, session: Session, schema: str, model: Row, source: Source, scoring: Scoring, into: Into
-) -> dict[str, int]:
+def predict_into(runner: TrinoRunner, *job: Any) -> dict[str, int]:
     """As `into.predict_into`."""
-    client = runner.client
-    target, exists = find_target(session, schema, source, into)
-    if exists and isinstance(source, InDatabase) and _overwrites(session, source.query, target):
-        raise OutputError(f'"{into.table}" is the source, which its predictions would overwrite: choose another table')
-    scorable, all_rows = session.scorable(source), None
-    if into.incremental:
-        scorable, all_rows = due_rows(session, scorable, target if exists else None, model, scoring, into)
-        if exists:
-            # Apart from the scoring, whose broadcasts would not suit a join of documents to documents.
-            scorable, _ = runner.keep(f"SELECT * FROM {scorable}")
-    columns = {name: name for name in ("id", *scoring.columns, "model_version", "text_digest")}
-    columns["label"] = f"CAST(label AS {storable_type(model['label_type'])})"
-    columns |= {name: f"kept_{index}" for index, name in enumerate(kept_names(source))}
-    listed = ", ".join(f"{value} AS {quoted(name.lower())}" for name, value in columns.items())
-    rows = f"SELECT {listed} FROM {session.score(model['model'], scorable, scoring, subset=False)}"
-    if exists and into.incremental:
-        make_fit(session, target, dict(session.describe(rows)), incremental=True)
-        predictions, stored_rows = runner.keep(rows, bulk.BROADCAST)
-        if stored_rows:
-            client.fetch(_merge(target, predictions, [quoted(name) for name in columns], scoring))
-    else:
-        if not exists and len(split_name(target)) == 1 and client.users_schema == "default":
+    return IcebergPredictionTable(runner, *job).write()
+
+
+class IcebergPredictionTable(PredictionTable):
+    def __init__(self, runner: TrinoRunner, *job: Any) -> None:
+        self._runner = runner
+        super().__init__(*job)
+
+    @override
+    def storable_type(self, kind: ValueType) -> str:
+        return storable_type(kind)
+
+    @override
+    def information_schema(self) -> str:
+        return f"{quoted(split_name(self.name)[0])}.information_schema"
+
+    @override
+    def comparable(self, value: str) -> str:
+        return value
+
+    @override
+    def staged(self, rows: str, scoring: bool = True) -> str:
+        """The broadcasts of scoring would not suit a join of documents to documents."""
+        return self._runner.keep(f"SELECT * FROM {rows}", BROADCAST if scoring else None)[0]
+
+    @override
+    def create(self, fresh: str) -> int:
+        client = self._runner.client
+        if len(split_name(self.name)) == 1 and client.users_schema == "default":
             client.fetch("CREATE SCHEMA IF NOT EXISTS default")
-        [made] = client.fetch(f"CREATE {'OR REPLACE ' if exists else ''}TABLE {target} AS {rows}", bulk.BROADCAST)
-        stored_rows = made["rows"]
-    ranks = 1 if scoring.top is None else min(scoring.top, session.view("models", model["model"])[0]["labels"])
-    scored = stored_rows // ranks
-    return {"scored": scored, "unchanged": 0 if all_rows is None else all_rows - scored}
+        blanks = "".join(f", CAST(NULL AS {self.stored[name]}) AS {quoted(name)}" for name in self.users_columns)
+        create = "CREATE OR REPLACE" if self.stored else "CREATE"
+        return int(client.fetch(f"{create} TABLE {self.name} AS SELECT *{blanks} FROM {fresh}", BROADCAST)[0]["rows"])
 
+    @override
+    def replace(self, fresh: str) -> int:
+        """With nothing of the user's to carry over, one pass over the source does it."""
+        return super().replace(fresh) if self.users_columns else self.create(fresh)
 
-def _overwrites(session: Session, query: str, target: str) -> bool:
-    """A query may consult earlier predictions, but any other table that it reads holds the user's own data."""
-    [plan] = session.fetch(f"EXPLAIN (TYPE IO, FORMAT JSON) SELECT 1 FROM (\n{query}\n)")[0].values()
-    read = [scan["table"] for scan in json.loads(plan)["inputTableColumnInfos"]]
-    names = [[table["catalog"], table["schemaTable"]["schema"], table["schemaTable"]["table"]] for table in read]
-    return split_name(target) in names and not columns_of(session, target).keys() >= MARKS
+    @override
+    def refill(self, fresh: str, types: dict[str, str]) -> int:
+        return self.create(fresh)
 
-
-def _merge(target: str, rows: str, names: list[str], scoring: Scoring) -> str:
-    """Each document also gives one row that deletes its old predictions, of which there may be any number."""
-    once = "true" if scoring.top is None else "rank = 1 OR NOT _deletes"
-    both = f"SELECT * FROM {rows} CROSS JOIN UNNEST(ARRAY[true, false]) AS roles (_deletes) WHERE {once}"
-    return (
-        f"MERGE INTO {target} AS stored USING ({both}) AS new ON stored.id = IF(new._deletes, new.id) "
-        "WHEN MATCHED THEN DELETE WHEN NOT MATCHED AND NOT new._deletes "
-        f"THEN INSERT ({', '.join(names)}) VALUES ({', '.join(f'new.{name}' for name in names)})"
-    )
+    @override
+    def retype(self, column: str, kind: str) -> None:
+        raise OutputError(
+            f'the column "{column}" of "{self.into.table}" would have to become {kind}, which Trino cannot do in '
+            "place: drop that column, or choose another table"
+        )
