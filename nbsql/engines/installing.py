@@ -1,6 +1,7 @@
 """The schema's revision: reading it, and running the Alembic revisions that lead to this release's."""
 
 import io
+import shlex
 import threading
 from pathlib import Path
 from typing import Any
@@ -40,7 +41,12 @@ def require_head(revision: str | None, database: str, schema: str) -> None:
         raise NotInstalledError(database, schema)
     refuse_newer(revision, database)
     if revision != HEAD:
-        raise DatabaseError(f"{database} is at revision {revision}, and this nbsql needs {HEAD}: run nbsql upgrade")
+        raise DatabaseError(
+            f"{database} was written by an older nbsql (revision {revision}; this one needs {HEAD}). Nothing was "
+            f"changed. As the schema's owner, run once: nbsql upgrade --db {shlex.quote(database)} --schema "
+            f"{shlex.quote(schema)} (in Python, db.upgrade()). The models stay as they are, but the older nbsql "
+            "can then no longer open them"
+        )
 
 
 def _migrations() -> Path:

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from nbsql.engines import installing
 from nbsql.engines.layout import laid_out
-from nbsql.engines.postgres import documents, packed, scoring, weighing
+from nbsql.engines.postgres import documents, packed, scoring, upgrade, weighing
 from nbsql.engines.postgres.dialect import DIALECT, function
 from nbsql.engines.postgres.documents import SCHEMA, SLICES
 from nbsql.engines.postgres.plpgsql import Function, default_clause, formula, parameter_name
@@ -246,9 +246,8 @@ $$;
 
 def statements(schema: str, start: str | None) -> str:
     """All that takes a database from the revision `start`, or from nothing, to this release."""
-    return "\n".join(
-        [preamble(schema, start), installing.revisions_sql("postgresql", schema, start), definitions(schema)]
-    )
+    changes = f"{installing.revisions_sql('postgresql', schema, start)}\n{definitions(schema)}"
+    return f"{preamble(schema, start)}\n{upgrade.around(changes, schema, start) if start else changes}"
 
 
 def script(schema: str, start: str | None) -> str:

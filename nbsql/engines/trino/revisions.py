@@ -20,4 +20,7 @@ def revision_statements(schema: Schema, start: str | None) -> tuple[list[str], l
     statements = [part.strip() for part in re.sub(r"(?m)^--.*", "", script).split(";\n") if part.strip()]
     stamps = [s for s in statements if re.match(rf"(INSERT INTO|UPDATE) .*\.\W?{installing.VERSION_TABLE}\b", s)]
     changes = [re.sub("^CREATE TABLE ", "CREATE TABLE IF NOT EXISTS ", s) for s in statements if s not in stamps]
-    return changes, stamps
+    # One stamp for all the revisions, so that no other writer finds a new install at an earlier one.
+    table, head = schema.at(installing.VERSION_TABLE), f"'{installing.HEAD}'"
+    stamp = f"UPDATE {table} SET version_num = {head}" if start else f"INSERT INTO {table} VALUES ({head})"
+    return changes, [stamp] if stamps else []
