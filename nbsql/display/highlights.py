@@ -4,11 +4,12 @@ The database gives terms without their places, so they are looked for in the tex
 a term that is not found, such as an n-gram across a stop word, is still in the explanation's table.
 """
 
+import re
 import unicodedata
 from collections.abc import Iterator, Mapping
-from itertools import groupby
 
-_UNSPACED = ("CJK", "IDEOGRAPHIC", "HIRAGANA", "KATAKANA", "HALFWIDTH KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR")
+from nbsql.sql import characters
+
 _LONGEST_NGRAM = 3
 _PIECE_LENGTHS = range(2, 7)
 
@@ -16,42 +17,56 @@ _PIECE_LENGTHS = range(2, 7)
 def shares_by_character(text: str, terms: Mapping[str, float]) -> tuple[str, list[float]]:
     """The text in NFC, and for each character the share of its word, given that of one occurrence of each term."""
     text = unicodedata.normalize("NFC", text)
-    folded = text.replace("İ", "i").lower().replace("ς", "σ")
-    spans = list(_word_spans(folded))
-    words = [folded[span.start : span.stop] for span in spans]
+    # An explanation does not name its model's folding: it is the one under which more of its terms are found.
+    found = max(
+        ([each for each in _terms(text, folding) if each[0] in terms] for folding in ("full", "basic")),
+        key=lambda places: len({term for term, _ in places}),
+    )
     shares = [0.0] * len(text)
-    for first, word in enumerate(words):
-        for length in range(1, min(_LONGEST_NGRAM, len(words) - first) + 1):
-            share = terms.get(" ".join(words[first : first + length]), 0) / length
-            if length == 1:
-                share += sum(terms.get(piece, 0) for piece in _pieces(word))
-            for span in spans[first : first + length]:
-                for place in span:
-                    shares[place] += share
+    for term, spans in found:
+        for span in spans:
+            for place in span:
+                shares[place] += terms[term] / len(spans)
     return text, shares
 
 
-def _word_spans(text: str) -> Iterator[range]:
-    start = 0
-    for kind, run in groupby(text, key=_kind):
-        end = start + len(list(run))
-        if kind == "word":
-            yield range(start, end)
-        elif kind:
-            width = min(2 if kind in ("unspaced", "flag") else 1, end - start)
-            yield from (range(at, at + width) for at in range(start, end - width + 1, 2 if kind == "flag" else 1))
-        start = end
+def _terms(text: str, folding: str) -> Iterator[tuple[str, tuple[range, ...]]]:
+    """Every term that any settings could make of the text, with the places of its words."""
+    words = list(_words(text, folding))
+    for first, (word, span) in enumerate(words):
+        for length in range(1, min(_LONGEST_NGRAM, len(words) - first) + 1):
+            run, spans = zip(*words[first : first + length], strict=True)
+            yield " ".join(run), spans
+        padded = f"_{word}_"
+        for length in _PIECE_LENGTHS:
+            yield from ((f"#{padded[at : at + length]}", (span,)) for at in range(len(padded) - length + 1))
 
 
-def _kind(character: str) -> str | None:
-    category, name = unicodedata.category(character), unicodedata.name(character, "")
-    if category[0] in "LMN" and not name.startswith("VARIATION"):
-        return "unspaced" if name.startswith(_UNSPACED) else "word"
-    if category == "So":
-        return "flag" if name.startswith("REGIONAL") else "emoji"
-    return None
+def _words(text: str, folding: str) -> Iterator[tuple[str, range]]:
+    letters = _folded(text, folding)
+    for match in re.finditer(characters.word_pattern(), "".join(letter for letter, _, _ in letters)):
+        word = letters[match.start() : match.end()]
+        width = min(2, len(word)) if re.match(characters.classes()["unspaced"], match[0]) else len(word)
+        for at in range(len(word) - width + 1):
+            yield match[0][at : at + width], range(word[at][1], word[at + width - 1][2])
 
 
-def _pieces(word: str) -> Iterator[str]:
-    padded = f"_{word}_"
-    return (f"#{padded[at : at + length]}" for length in _PIECE_LENGTHS for at in range(len(padded) - length + 1))
+def _folded(text: str, folding: str) -> list[tuple[str, int, int]]:
+    """Each character of the folded text, with the start and end of what it was made from."""
+    classes, is_full = characters.classes(), folding == "full"
+    text = re.sub(classes["unassigned"], " ", text)
+    letters: list[tuple[str, int, int]] = []
+    for place, character in enumerate(text):
+        form = characters.folds().get(character, character) if is_full else character
+        form = re.sub(classes[f"dropped_by_{folding}"], "", form) if form == character else form
+        form = form.replace("İ", "i").lower().replace("ς", "σ")
+        form = form if is_full else re.sub(classes["unknown_to_basic"], " ", form)
+        # A character that is dropped or composed is coloured with the one before it.
+        for letter in form or [""]:
+            last, start, _ = letters[-1] if letters else ("", place, place)
+            joined = unicodedata.normalize("NFC", (last + letter).replace("i\N{COMBINING DOT ABOVE}", "i"))
+            if letters and len(joined) == 1 and (is_full or not letter):
+                letters[-1] = joined, start, place + 1
+            elif letter:
+                letters.append((letter, place, place + 1))
+    return [each for each in letters if each[0] != characters.BARRIER]

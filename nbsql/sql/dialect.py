@@ -49,6 +49,9 @@ class Dialect:
     """A template for each `Spelled` operation. `{all}` is every argument, with commas between.
 
     `words_with_pairs` gives the matches of {1} in {0}, each that also matches {2} as its overlapping pairs.
+    `break_runs` puts {3} after every {2} characters of a run in {0} of the class {1}.
+    `map_characters` replaces in {0} each character of the class {2} that {1} has. The table {3} is written as
+    ``a=b|c=d|``. An engine that has NFKC uses that, with the exceptions in the much shorter table {4}.
     """
 
     occurrence_table: ClassVar[Table] = OCCURRENCES

@@ -1,11 +1,10 @@
 """The tokeniser: from a text to its terms and their counts, the same on every engine and under every locale."""
 
-from functools import cache
-from importlib.resources import files
-
 import sqlalchemy as sa
 
 from nbsql.settings import SETTINGS
+from nbsql.sql import characters
+from nbsql.sql.characters import BARRIER
 from nbsql.sql.elements import (
     BIGINT,
     BOOLEAN,
@@ -19,6 +18,7 @@ from nbsql.sql.elements import (
     Select,
     Spelled,
     array,
+    by_settings,
     digest,
     either,
     explode,
@@ -30,19 +30,8 @@ TOKENIZER_VERSION = 1
 LONGEST_WORD = 100
 TEXT_SETTINGS = tuple(setting.name for setting in SETTINGS if setting.needs_text)
 """All that the tokeniser reads of a model."""
-
-_FLAG = "[\U0001f1e6-\U0001f1ff]{2}"
-
-
-@cache
-def _character_classes() -> dict[str, str]:
-    """Explicit ranges, since ``\\w`` and ``[[:alnum:]]`` differ by engine and by locale."""
-    classes = {}
-    for line in files("nbsql.sql").joinpath("unicode_ranges.txt").read_text().splitlines()[1:]:
-        name, *spans = line.split()
-        ends = (dict.fromkeys(chr(int(point, 16)) for point in span.split("-")) for span in spans)
-        classes[name] = "[" + "".join("-".join(pair) for pair in ends) + "]"
-    return classes
+LONGEST_RUN_OF_MARKS = 250
+"""Engines sort a run of combining marks in quadratic time, so a longer one is normalised in parts."""
 
 
 def _replace(text: Expr, *pairs: tuple[str, str]) -> Expr:
@@ -58,12 +47,37 @@ def ascii_spaced(text: Expr) -> Expr:
     return Spelled("replace_all", TEXT, lower, "[^a-z0-9 ][^a-z0-9]*", " ")
 
 
+def _replace_class(text: Expr, name: str, replacement: str) -> Expr:
+    return Spelled("replace_all", TEXT, text, characters.classes()[name], replacement)
+
+
+def _lower(text: Expr) -> Expr:
+    return _replace(Spelled("unicode_lower", TEXT, _replace(text, ("İ", "i"))), ("ς", "σ"))
+
+
+def _normalized(text: Expr) -> Expr:
+    broken = Spelled("break_runs", TEXT, text, characters.classes()["reordered"], LONGEST_RUN_OF_MARKS, BARRIER)
+    return _replace(Spelled("normalize", TEXT, broken), (BARRIER, ""))
+
+
+def _folded(text: Expr, folding: Expr) -> Expr:
+    """Both foldings begin by blanking what Unicode 17 leaves unassigned, which a later engine might lower or move."""
+    assigned = _replace_class(text, "unassigned", " ")
+    basic = _replace_class(
+        _lower(_normalized(_replace_class(assigned, "dropped_by_basic", ""))), "unknown_to_basic", " "
+    )
+    tables = (
+        "".join(f"{c}={form}|" for c, form in folds.items()) for folds in (characters.folds(), characters.beyond_nfkc())
+    )
+    kept = _replace_class(assigned, "dropped_by_full", "")
+    mapped = Spelled("map_characters", TEXT, kept, text, characters.classes()["folded"], *tables)
+    full = _normalized(_replace(_lower(mapped), ("i\N{COMBINING DOT ABOVE}", "i")))
+    return by_settings((folding == "basic", basic), otherwise=full, kind=TEXT)
+
+
 def unicode_words(text: Expr, folding: Expr) -> Expr:
-    classes = _character_classes()
-    text = Spelled("normalize", TEXT, Spelled("replace_all", TEXT, text, classes["dropped"], ""))
-    text = _replace(Spelled("unicode_lower", TEXT, _replace(text, ("İ", "i"))), ("ς", "σ"))
-    word = f"{classes['letter']}{classes['letter_or_mark']}*|{classes['unspaced']}+|{_FLAG}|{classes['emoji']}"
-    return Spelled("words_with_pairs", TEXTS, text, word, classes["unspaced"])
+    unspaced = characters.classes()["unspaced"]
+    return Spelled("words_with_pairs", TEXTS, _folded(text, folding), characters.word_pattern(), unspaced)
 
 
 def words(text: Expr, folding: Expr) -> Expr:
@@ -72,7 +86,7 @@ def words(text: Expr, folding: Expr) -> Expr:
     return either(Spelled("is_ascii", BOOLEAN, text), ascii_words, Spelled("unicode_words", TEXTS, text, folding))
 
 
-def wanted_words(text: Expr, stop_words: Expr, folding: Expr = sa.literal("full")) -> Expr:  # noqa: B008
+def wanted_words(text: Expr, stop_words: Expr, folding: Expr) -> Expr:
     return Spelled("wanted_words", TEXTS, words(text, folding), LONGEST_WORD, stop_words)
 
 

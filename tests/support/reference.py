@@ -5,27 +5,75 @@ import random
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass
+from functools import cache
+from itertools import groupby
+from pathlib import Path
 
 import regex
 
-UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]"
+UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}〆〱-〵〼\u3099\u309aーｰﾞﾟ]"
+IGNORED = (
+    r"(?![\u0653-\u0655])(\p{Default_Ignorable_Code_Point}|\N{ARABIC TATWEEL}|"
+    r"(?=\p{Mn})[\u0590-\u06ff\u0870-\u08ff\ufb1e\U00010ec0-\U00010eff])"
+)
+AGES = Path(__file__).parents[2] / "scripts" / "unicode_ages.txt"
 
 
+@cache
+def _ages():
+    """For each code point, the first of Unicode 13, 14 and 17 that has it; or 255."""
+    ages = bytearray([255]) * 0x110000
+    for version, *spans in map(str.split, AGES.read_text().splitlines()[1:]):
+        for first, last in ([int(end, 16) for end in span.split("-")] for span in spans):
+            ages[first : last + 1] = [int(version)] * (last + 1 - first)
+    return ages
+
+
+def age(character):
+    return _ages()[ord(character)]
+
+
+@cache
 def _kind(character):
     category = unicodedata.category(character)[0]
-    if not character.isascii() and regex.match(r"(?!\p{Emoji_Modifier})\p{Emoji}", character):
+    if regex.match(r"\p{Regional_Indicator}", character):
+        return "flag"
+    if not character.isascii() and regex.match(r"(?![\p{Emoji_Modifier}Ⓜ])\p{Emoji}", character):
         return "emoji"
     if category in "LNM" and regex.match(UNSPACED, character):
         return "unspaced"
     return {"L": "letter", "N": "letter", "M": "mark"}.get(category, "other")
 
 
-def words(text):
-    text = unicodedata.normalize("NFC", regex.sub(r"\p{Variation_Selector}", "", text or ""))
+def _basic(text):
+    text = "".join(c if age(c) <= 17 else " " for c in text)
+    text = unicodedata.normalize("NFC", regex.sub(r"[\p{Variation_Selector}\ua7cb\ua7d2\ua7d4\ua7dc]", "", text))
+    return "".join(c if age(c) <= 14 else " " for c in text.replace("İ", "i").lower().replace("ς", "σ"))
+
+
+@cache
+def _nfkc_casefold(character):
+    if age(character) > 17:
+        return " "
+    form = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", character).casefold())
+    is_letter = len(form) == 1 and unicodedata.category(form)[0] in "LN"
+    if _kind(character) == "emoji" or (_kind(character) == "other" and not is_letter):
+        form = character
+    # Case folding takes Cherokee to its capitals.
+    return regex.sub(IGNORED, "", unicodedata.normalize("NFD", form)).lower()
+
+
+def _full(text):
+    text = "".join(map(_nfkc_casefold, text)).replace("i\u0307", "i")
+    runs = groupby(text, key=lambda c: age(c) > 13)
+    return "".join("".join(run) if recent else unicodedata.normalize("NFC", "".join(run)) for recent, run in runs)
+
+
+def words(text, folding="full"):
     runs, previous = [], "other"
-    for character in text.replace("İ", "i").lower().replace("ς", "σ"):
+    for character in {"full": _full, "basic": _basic}[folding](text or ""):
         kind = _kind(character)
-        if (kind == previous and kind in ("letter", "unspaced")) or (kind == "mark" and previous == "letter"):
+        if (kind == previous and kind in ("letter", "unspaced", "flag")) or (kind == "mark" and previous == "letter"):
             runs[-1][1] += character
             continue
         if kind not in ("mark", "other"):
@@ -33,7 +81,10 @@ def words(text):
         previous = kind
     found = []
     for kind, run in runs:
-        found += [run[i : i + 2] for i in range(len(run) - 1)] if kind == "unspaced" and len(run) > 1 else [run]
+        if kind == "flag" or (kind == "unspaced" and len(run) > 1):
+            found += [run[i : i + 2] for i in range(0, len(run) - 1, 2 if kind == "flag" else 1)]
+        else:
+            found.append(run)
     return [word for word in found if len(word) <= 100]
 
 

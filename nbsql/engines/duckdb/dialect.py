@@ -39,6 +39,16 @@ class DuckDialect(Dialect):
     spellings = Dialect.spellings | {
         "array": "[{all}]",
         "array_position": "list_position({0}, {1})",
+        # A counted class would take longer to compile than a text takes to score. So the runs are set apart by a
+        # variation selector, which the text no longer has, and every second part is one.
+        # array_to_string is a macro that would evaluate the text twice.
+        "break_runs": (
+            "list_aggr(list_transform("
+            "string_split(regexp_replace({0}, {1} || '+', '\ufe01\\0\ufe01', 'g'), '\ufe01'), lambda part, place: "
+            "CASE WHEN place % 2 = 1 OR strlen(part) < {2} THEN part ELSE list_aggr(list_transform("
+            "string_split(part, ''), lambda c, i: CASE WHEN i % {2} = 0 THEN c || {3} ELSE c END), 'string_agg', '') "
+            "END), 'string_agg', '')"
+        ),
         "bytes": "strlen({0})",
         "cardinality": "len({0})",
         "digest": "CAST('0x' || substr(md5({0}), 1, 15) AS BIGINT)",
@@ -47,6 +57,11 @@ class DuckDialect(Dialect):
         "is_ascii": "(strlen({0}) = length({0}))",
         "json_keys": "json_keys({0})",
         "json_numbers": "CAST(json_extract_string({0}, '$.*') AS DOUBLE[])",
+        # No replacement has 20 characters, and splitting all the rest of the table would take ten times as long.
+        "map_characters": (
+            "list_reduce(list_distinct(regexp_extract_all({1}, {2})), "
+            "lambda mapped, c: replace(mapped, c, string_split(string_split({3}, c || '=')[2][:20], '|')[1]), {0})"
+        ),
         "matches": "regexp_matches({0}, {1})",
         "md5": "md5({0})",
         "normalize": "nfc_normalize({0})",

@@ -42,6 +42,7 @@ def function(name: str, result: sa.types.TypeEngine[object], *arguments: object)
 class PostgresDialect(Dialect):
     spellings = Dialect.spellings | {
         "ascii_lower": 'lower({0} COLLATE "C")',
+        "break_runs": "regexp_replace({0} COLLATE \"C\", {1} || '{{{2}}}', E'\\\\&' || {3}, 'g')",
         "bytes": "CAST(octet_length({0}) AS BIGINT)",
         "digest": "CAST(CAST('x' || left(md5({0}), 15) AS BIT(60)) AS BIGINT)",
         "distinct_sorted": 'ARRAY(SELECT DISTINCT w COLLATE "C" FROM unnest({0}) AS w ORDER BY 1)',
@@ -50,6 +51,7 @@ class PostgresDialect(Dialect):
         "is_ascii": "(octet_length({0}) = length({0}))",
         "json_keys": "(SELECT array_agg(key) FROM json_each_text(CAST({0} AS JSON)))",
         "json_numbers": "(SELECT array_agg(CAST(value AS DOUBLE PRECISION)) FROM json_each_text(CAST({0} AS JSON)))",
+        "map_characters": SCHEMA + "._map_characters({0}, {2}, {4})",
         "matches": "({0} ~ {1})",
         "md5": "md5({0})",
         "normalize": SCHEMA + "._nfc({0})",

@@ -7,9 +7,9 @@ import sqlalchemy as sa
 from nbsql.sql.dialect import Dialect
 from nbsql.sql.elements import Expr, SqlType, is_settled
 
-# Java 17 knows Unicode 13, and the tokeniser is written for 14, which added these capitals.
+# Java 17 knows Unicode 13, and basic folding needs 14, which added these capitals.
 _NEW_CAPITALS = "\u2c2f\ua7c0\ua7d0\ua7d6\ua7d8" + "".join(
-    chr(point) for point in range(0x10570, 0x10596) if chr(point).isupper()
+    chr(point) for point in range(0x10570, 0x10596) if point not in (0x1057B, 0x1058B, 0x10593)
 )
 
 
@@ -17,12 +17,18 @@ class TrinoDialect(Dialect):
     spellings = Dialect.spellings | {
         "array_position": "nullif(array_position({0}, {1}), 0)",
         "array_text": "array_join({0}, {1})",
+        "break_runs": "regexp_replace({0}, {1} || '{{{2}}}', '$0' || {3})",
         "bytes": "length(to_utf8({0}))",
         "digest": "from_base(substr(to_hex(md5(to_utf8({0}))), 1, 15), 16)",
         "element": "element_at({0}, {1})",
         "epoch_milliseconds": "CAST(to_unixtime(current_timestamp) * 1000 AS BIGINT)",
         "from_index": "slice({0}, {1}, cardinality({0}))",
         "is_ascii": "(length(to_utf8({0})) = length({0}))",
+        "map_characters": (
+            "reduce(array_distinct(regexp_extract_all({1}, {2})), CAST({0} AS VARCHAR), "
+            "(mapped, c) -> replace(mapped, c, coalesce(split_part(split_part({4}, c || '=', 2), '|', 1), "
+            "normalize(c, NFKC))), mapped -> mapped)"
+        ),
         "matches": "regexp_like({0}, {1})",
         "md5": "lower(to_hex(md5(to_utf8({0}))))",
         "normalize": "normalize({0}, NFC)",

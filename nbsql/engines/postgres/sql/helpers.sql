@@ -28,6 +28,23 @@ BEGIN
 END
 $$;
 
+-- Replaces each character of a class by its NFKC form. The exceptions are written as a=b|c=d|.
+CREATE OR REPLACE FUNCTION @schema@._map_characters(given text, class text, exceptions text) RETURNS text
+LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
+DECLARE
+    mapped text COLLATE "C" := given;
+    c text COLLATE "C";
+BEGIN
+    IF mapped ~ (class COLLATE "C") THEN
+        FOR c IN SELECT DISTINCT (regexp_matches(given COLLATE "C", class, 'g'))[1] LOOP
+            mapped := replace(mapped, c, CASE strpos(exceptions COLLATE "C", c || '=') WHEN 0 THEN normalize(c, NFKC)
+                ELSE split_part(split_part(exceptions COLLATE "C", c || '=', 2), '|', 1) END);
+        END LOOP;
+    END IF;
+    RETURN mapped;
+END
+$$;
+
 -- The words of a text that is not plain ASCII.
 CREATE OR REPLACE FUNCTION @schema@._unicode_words(text, the_folding text) RETURNS text[]
 LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $function$
