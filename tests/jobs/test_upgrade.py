@@ -135,7 +135,7 @@ def owned(new_place, released_script):
 
 
 def with_another_column(script):
-    """An upgrade in which `predict` and `classify` change, as any function may: a new column first, a new parameter."""
+    """An upgrade in which `predict` changes as any function may: it gains a column, and not at the end."""
     return script.replace(
         "-- Grant again",
         """ALTER FUNCTION nbsql.predict RENAME TO _real_predict;
@@ -155,7 +155,7 @@ def test_the_script_keeps_what_users_built_with_its_owners_and_grants(new_place,
         owner.url,
         f"SELECT nbsql.grant_scoring('{analyst.name}'), nbsql.grant_training('{trainer.name}');"
         f"REVOKE ALL ON FUNCTION nbsql.train FROM PUBLIC; GRANT EXECUTE ON FUNCTION nbsql.train TO {trainer.name};"
-        "CREATE FUNCTION nbsql._mine() RETURNS integer RETURN 1",
+        "CREATE FUNCTION nbsql._mine() RETURNS integer RETURN 1; CREATE TABLE nbsql.salaries ()",
     )
     psql(
         analyst.url,
@@ -189,6 +189,7 @@ def test_the_script_keeps_what_users_built_with_its_owners_and_grants(new_place,
     psql(trainer.url, "SELECT nbsql.train('n', 'TABLE t'); SELECT nbsql.follow('n', 't')")
     psql(reader.url, "INSERT INTO t VALUES (100, 'other', 'zebra zebra zebra')")
     assert psql(analyst.url, "SELECT nbsql.classify(model, 'zebra zebra') FROM nbsql.models") == "other\nother\n"
+    assert place.sql(f"SELECT has_table_privilege('{trainer.name}', 'nbsql.salaries', 'SELECT')") == [(False,)]
     for statement in ("TABLE nbsql.documents", "SELECT nbsql.train('o', 'TABLE t')"):
         with connect(analyst.url) as connection, pytest.raises(psycopg.Error, match=r"denied for (view|function)"):
             connection.execute(statement)

@@ -17,8 +17,11 @@ COMMENT ON FUNCTION @schema@.grant_scoring IS
 CREATE OR REPLACE FUNCTION @schema@.grant_training(role regrole) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    EXECUTE format('GRANT USAGE ON SCHEMA @schema@ TO %s', role);
-    EXECUTE format('GRANT SELECT ON ALL TABLES IN SCHEMA @schema@ TO %s', role);
+    -- Not ALL TABLES: the schema may hold the user's own too, and every upgrade runs this again.
+    PERFORM @schema@.grant_scoring(role);
+    EXECUTE format(
+        'GRANT SELECT ON @schema@._documents, @schema@._occurrences, @schema@._queued_changes, @schema@.documents, '
+        '@schema@.occurrences TO %s', role);
     EXECUTE format(
         'GRANT INSERT, UPDATE, DELETE ON @schema@._models, @schema@._labels, @schema@._counts, @schema@._documents, '
         '@schema@._occurrences, @schema@._packed_weights, @schema@._followed_tables, @schema@._queued_changes TO %s',

@@ -88,7 +88,7 @@ $$;
 
 @changes@
 
--- Grant again, so that scorers and trainers may use what is new.
+-- Grant again, so that scorers and trainers may use what is new. They are known by their rights on the main tables.
 DO $$
 BEGIN
     PERFORM CASE privilege_type WHEN 'INSERT' THEN @schema@.grant_training(grantee) ELSE @schema@.grant_scoring(grantee) END
@@ -96,7 +96,7 @@ BEGIN
     WHERE relnamespace = '@schema@'::regnamespace AND relname IN ('_version', '_models', '_labels', '_counts')
         AND grantee NOT IN (0, relowner)
     GROUP BY grantee, privilege_type
-    HAVING count(DISTINCT relname) = CASE privilege_type WHEN 'SELECT' THEN 4 WHEN 'INSERT' THEN 3 END;
+    HAVING count(DISTINCT relname) >= CASE privilege_type WHEN 'SELECT' THEN 4 WHEN 'INSERT' THEN 3 END;
     PERFORM set_config('role', current_setting('nbsql.upgrading_role'), true);
 END
 $$;
