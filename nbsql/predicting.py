@@ -1,26 +1,24 @@
 """Predictions for many documents, given back as records or frames, or streamed to a file."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import Any
 
 lazy import pyarrow as pa
 lazy import pyarrow.compute as pc
 
-from nbsql.compressions import COMPRESSIONS
 from nbsql.engines.base import Row, Scoring, Session, Source, kept_names
-from nbsql.errors import SettingError, SourceError
+from nbsql.errors import OutputError, SettingError, SourceError
 from nbsql.outputs import open_output
 from nbsql.results import Records
 from nbsql.sources import Rows, frames, typed
-
-_DATA_FILES = (".csv", ".tsv", ".txt", *COMPRESSIONS, ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
+from nbsql.sources.paths import is_among, looks_like_data_file
 
 
 def is_one_text(source: Any) -> bool:
-    """A string is a text, unless it is the name of a data file that exists."""
-    return isinstance(source, str) and not (source.lower().endswith(_DATA_FILES) and os.path.isfile(source))
+    """A string that looks like a data file's name is not scored, since it may be a path with a slip in it."""
+    return isinstance(source, str) and not looks_like_data_file(source)
 
 
 def texts(several: Any) -> list[Any]:
@@ -70,8 +68,13 @@ def tables(session: Session, model: Row, source: Source, scoring: Scoring) -> It
         yield pa.schema({name: types.get(name, pa.string()) for name in names}).empty_table()
 
 
-def writer(output: Any) -> AbstractContextManager[Callable[[pa.Table], object] | None]:
-    return nullcontext(output) if output is None or callable(output) else open_output(output)
+def writer(output: Any, source: Any = None) -> AbstractContextManager[Callable[[pa.Table], object] | None]:
+    if output is None or callable(output):
+        return nullcontext(output)
+    source = Path(source) if isinstance(source, str) else source
+    if is_among(output, source if isinstance(source, list | tuple) else [source]):
+        raise OutputError(f"Writing {output} would overwrite what is being read.")
+    return open_output(output)
 
 
 def written(results: Iterator[pa.Table], write: Callable[[pa.Table], object]) -> int:

@@ -1,6 +1,7 @@
 """From what a caller says of a source to the `Source` that an engine reads."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Literal, TypedDict
 
@@ -58,6 +59,13 @@ def opener(source: Any, options: dict[str, Any], *, labelled: bool, labels: Any 
     if source is not None:
         for name in options.keys() & _IN_DATABASE:
             raise SettingError(f"{name} is for a table or a query; here, give each document's terms with terms")
+        # A text to be labelled may come from anyone, so only the caller's own options can make it a path.
+        says_file = keep or options.keys() - {"ids", "weights", "progress"}
+        if isinstance(source, str) and not (labelled or says_file or source == "-"):
+            raise SourceError(
+                f"predict does not open a file that a bare string names. To read the file, pass Path({source!r:.80}); "
+                "to label this as a text, use classify(text) or predict([text])"
+            )
         rows = read_rows(source, labelled=labelled, labels=labels, keep=keep, **options)
         return lambda session: rows
     for name in (options.keys() - {*_FOR_COLUMNS, *_IN_DATABASE, "progress"}) | (
@@ -65,6 +73,17 @@ def opener(source: Any, options: dict[str, Any], *, labelled: bool, labels: Any 
     ):
         raise SettingError(f"{name} does not apply to a table or a query")
     return lambda session: in_database(session, options, labelled, keep)
+
+
+@contextmanager
+def naming_files(source: Source) -> Iterator[None]:
+    """An engine knows a row only by its position. Where there are several files, its errors get the file and line."""
+    try:
+        yield
+    except SourceError as error:
+        if isinstance(source, Rows):
+            error.args = (source.located(str(error)),)
+        raise
 
 
 def table_named(session: Session, name: str) -> str:

@@ -12,6 +12,8 @@ import click
 from nbsql.cli.printing import Printer
 from nbsql.errors import SourceError
 from nbsql.settings import METRICS, SETTINGS, Setting
+from nbsql.sources import INPUT_FORMATS
+from nbsql.sources.paths import is_among
 lazy from nbsql.database import Database, connect
 
 type Function = Callable[..., None]
@@ -50,7 +52,10 @@ def on_database(function: Function) -> Function:
 
 
 model = click.argument("name", metavar="MODEL")
-source = click.argument("source", required=False, type=click.Path(readable=False))
+source = together(
+    click.argument("source", metavar="[SOURCE]...", required=False, type=click.Path(readable=False)),
+    click.argument("more_sources", metavar="", nargs=-1, type=click.Path(readable=False)),
+)
 
 
 def column(name: str, help: str, **more: Any) -> Decorator:
@@ -87,9 +92,7 @@ _file = together(
     click.option("--delimiter", metavar="CHARACTER", help="What separates the fields, or tab.  [default: detected]"),
     click.option("--no-header", is_flag=True, help="The first row is a document; give the columns by position."),
     click.option("--sheet", metavar="NAME", help="The sheet of a workbook: a name, or a position from 1."),
-    click.option(
-        "--input-format", metavar="FORMAT", help="csv, tsv, tsv-unquoted, json, jsonl, parquet, xlsx or lines."
-    ),
+    click.option("--input-format", metavar="FORMAT", help=f"One of {', '.join(INPUT_FORMATS)}."),
 )
 in_database = together(table, query, id_and_text, _no_ids, _own_terms)
 unlabelled_source = together(source, in_database, _file)
@@ -117,7 +120,7 @@ def given(options: dict[str, Any], *, needs_source: bool = False) -> dict[str, A
     if needs_source and not sources and os.path.isfile(name):
         raise click.UsageError(f"Give the model's name first, and then {name}.")
     if sources > 1 or (needs_source and not sources):
-        raise click.UsageError("Give one source: a file, - for stdin, --table or --query.")
+        raise click.UsageError("Give one source: files, - for stdin, --table or --query.")
     if chosen.pop("no_ids", False):
         if "id" in chosen:
             raise click.UsageError("Give either --id or --no-ids.")
@@ -125,7 +128,8 @@ def given(options: dict[str, Any], *, needs_source: bool = False) -> dict[str, A
     if chosen.pop("no_header", False):
         chosen["header"] = False
     if "source" in chosen:
-        chosen["source"] = _path(chosen["source"])
+        paths = [_path(name) for name in (chosen["source"], *chosen.pop("more_sources", ()))]
+        chosen["source"] = paths[0] if len(paths) == 1 else [sys.stdin.buffer if p == "-" else p for p in paths]
     return chosen
 
 
@@ -135,9 +139,9 @@ def types_input(options: dict[str, Any]) -> bool:
 
 
 def refuse_overwriting(output: str | None, *inputs: str | None) -> None:
-    for name in inputs:
-        if output and name and os.path.exists(output) and os.path.exists(name) and os.path.samefile(output, name):
-            raise click.UsageError(f"Writing {output} would overwrite what this command reads.")
+    more = click.get_current_context().params.get("more_sources", ())
+    if output and is_among(output, [Path(name) for name in (*inputs, *more) if name]):
+        raise click.UsageError(f"Writing {output} would overwrite what this command reads.")
 
 
 def _path(name: str) -> Path | str:

@@ -1,9 +1,12 @@
-"""The text of a value that a format has no type for."""
+"""What the writers share: the text of a value that a format has no type for, and a check on column names."""
 
 import json
 from datetime import date, time
 from decimal import Decimal
 from typing import Any
+
+from nbsql.errors import OutputError
+lazy from nbsql.sources.values import spell
 
 
 def cell_text(value: Any) -> str:
@@ -13,7 +16,9 @@ def cell_text(value: Any) -> str:
         return value.hex()
     if isinstance(value, date | time):
         return value.isoformat()
-    if isinstance(value, Decimal):
-        digits = f"{value:f}"
-        return digits.rstrip("0").rstrip(".") if "." in digits else digits
-    return str(value)
+    return spell(value)[0] if isinstance(value, Decimal) else str(value)
+
+
+def require_distinct_names(names: list[str], file_format: str) -> None:
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise OutputError(f"Two columns are named {repeated[0]!r}, which {file_format} cannot hold.")

@@ -32,10 +32,7 @@ class DelimitedWriter:
         if batch.num_rows:
             self._write_rows(batch.columns)
 
-    def finish(self) -> None:
-        pass
-
-    def abandon(self) -> None:
+    def close(self) -> None:
         pass
 
     def _write_rows(self, columns: list[pa.Array]) -> None:

@@ -5,7 +5,7 @@ from typing import IO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from nbsql.outputs.json_objects import require_distinct_names
+from nbsql.outputs.cells import require_distinct_names
 
 _ROW_GROUP_BYTES = 32 << 20
 
@@ -19,22 +19,16 @@ class ParquetWriter:
 
     def write(self, batch: pa.RecordBatch) -> None:
         if self._writer is None:
-            require_distinct_names(batch, "Parquet")
+            require_distinct_names(batch.schema.names, "Parquet")
             self._writer = pq.ParquetWriter(self._file, batch.schema)
-        self._pending.append(batch if batch.schema == self._writer.schema else batch.cast(self._writer.schema))
+        self._pending.append(batch.cast(self._writer.schema))
         self._pending_bytes += batch.nbytes
         if self._pending_bytes >= _ROW_GROUP_BYTES:
-            self._flush()
-
-    def finish(self) -> None:
-        self._flush()
-        self.abandon()
-
-    def abandon(self) -> None:
-        if self._writer is not None:
-            self._writer.close()
-
-    def _flush(self) -> None:
-        if self._writer is not None and self._pending:
             self._writer.write_table(pa.Table.from_batches(self._pending))
-        self._pending, self._pending_bytes = [], 0
+            self._pending, self._pending_bytes = [], 0
+
+    def close(self) -> None:
+        if self._writer is not None:
+            with self._writer:
+                if self._pending:
+                    self._writer.write_table(pa.Table.from_batches(self._pending))

@@ -2,7 +2,6 @@
 
 import math
 import tempfile
-from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal
 from typing import IO, Any
@@ -43,18 +42,12 @@ class WorkbookWriter:
         for values in zip(*map(python_values, batch.columns), strict=True):
             self._write_row(values, names)
 
-    def finish(self) -> None:
+    def close(self) -> None:
         try:
-            self._workbook.close()
+            with self._scratch:
+                self._workbook.close()
         except XlsxWriterException as error:
             raise OutputError(f"Cannot write the workbook: {error}.") from None
-        self._scratch.cleanup()
-
-    def abandon(self) -> None:
-        # Closing is the only public way to release the library's own temporary file.
-        with suppress(XlsxWriterException, ValueError), self._scratch:
-            if not self._workbook.fileclosed:
-                self._workbook.close()
 
     def _write_row(self, values: Any, names: list[str]) -> None:
         for column, value in enumerate(values):

@@ -4,14 +4,15 @@ import json
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from nbsql.sources.chunks import Values
-from nbsql.sources.values import plain, spell
-from nbsql.value_types import ValueType, python_values
+from nbsql.sources.values import as_list, is_list, plain, spell
+from nbsql.value_types import ValueType
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _HOLDS_UNSTORABLE = "holds a NUL character or half of a surrogate pair, which a database cannot store"
@@ -62,7 +63,7 @@ def weight_array(values: Values) -> pa.Array:
     if isinstance(values, pa.Array) and pa.types.is_floating(values.type) and not values.null_count:
         return values.cast(pa.float64())
     weights = []
-    for index, value in enumerate(_as_list(values)):
+    for index, value in enumerate(as_list(values)):
         try:
             weights.append(float(value))
         except TypeError, ValueError, OverflowError:
@@ -75,7 +76,7 @@ def term_arrays(values: Values) -> tuple[pa.Array, pa.Array]:
     """Each document's distinct terms, and how often each occurs."""
     is_map = isinstance(values, pa.Array) and pa.types.is_map(values.type)
     terms, counts = [], []
-    for index, document in enumerate(_as_list(values)):
+    for index, document in enumerate(as_list(values)):
         try:
             occurrences = _count_terms(dict(document or ()) if is_map else plain(document))
         except ValueError as error:
@@ -86,9 +87,11 @@ def term_arrays(values: Values) -> tuple[pa.Array, pa.Array]:
 
 
 def kept_array(values: Values, settled: pa.DataType | None) -> pa.Array:
-    """A column to carry through, in the type that its first chunk settled. Mixed values become text."""
+    """A column to carry through, in the type `settled` that its first chunk had. Mixed values become text."""
     if isinstance(values, pa.Array):
-        return values
+        if settled in (None, values.type):
+            return values
+        values = as_list(values)
     if set(map(type, values)) - {str, type(None)}:
         values = [plain(value) for value in values]
     try:
@@ -96,14 +99,16 @@ def kept_array(values: Values, settled: pa.DataType | None) -> pa.Array:
     except pa.ArrowException, TypeError, ValueError, OverflowError:
         array = None
     if settled is None and array is not None and not pa.types.is_null(array.type):
-        # Objects with other keys may follow, which a struct would drop.
+        # Later objects may have other keys, which a struct type would drop, so objects are kept as JSON text.
         settled = pa.string() if "struct" in str(array.type) else array.type
     if array is not None and array.type == settled:
         return array
-    if settled is None or settled == pa.string():
-        return pa.array([_kept_text(value) for value in values], pa.string())
-    if array is not None and (array.null_count == len(array) or (array.type, settled) == (pa.int64(), pa.float64())):
-        return array.cast(settled)
+    if settled in (None, pa.string(), pa.large_string()):
+        return pa.array([_kept_text(value) for value in values], settled or pa.string())
+    is_number = pa.types.is_integer(settled) or pa.types.is_floating(settled)
+    if array is not None and (array.null_count == len(array) or (is_number and array.type in ("int64", "double"))):
+        with suppress(pa.ArrowException):
+            return array.cast(settled)
     raise BadValueError(0, f"from here on, a kept column that began as {settled} has values of another type")
 
 
@@ -115,10 +120,6 @@ def _kept_text(value: Any) -> str | None:
     except TypeError:
         text = json.dumps(value, ensure_ascii=False, default=str)
     return text.encode(errors="replace").decode()
-
-
-def _as_list(values: Values) -> list[Any]:
-    return python_values(values) if isinstance(values, pa.Array) else list(values)
 
 
 def _holds_nul(strings: pa.Array) -> bool:
@@ -135,14 +136,14 @@ def _strings(values: Values, role: str) -> tuple[pa.Array, set[ValueType]]:
             return values.cast(pa.large_string()), {"text"}
         if pa.types.is_signed_integer(values.type):
             return values.cast(pa.large_string()), {"bigint"}
-        values = python_values(values)
+        values = as_list(values)
     types: set[ValueType] = {"text"}
     if set(map(type, values)) - {str, type(None)}:
         values, types = _spell_each(values, role)
     try:
         return pa.array(values, pa.large_string()), types
     except UnicodeEncodeError:
-        # A lone surrogate is treated as NUL is, so let it become one.
+        # A database can store neither a lone surrogate nor NUL, so leave both to the caller's check for NUL.
         return pa.array([text and _UNSTORABLE.sub("\0", text) for text in values], pa.large_string()), types
 
 
@@ -150,6 +151,8 @@ def _spell_each(values: list[Any], role: str) -> tuple[list[str | None], set[Val
     texts: list[str | None] = []
     types: set[ValueType] = set()
     for index, value in enumerate(map(plain, values)):
+        if role == "label" and is_list(value):
+            value = _only_label(value, index)
         if value is None:
             texts.append(None)
             continue
@@ -161,6 +164,15 @@ def _spell_each(values: list[Any], role: str) -> tuple[list[str | None], set[Val
         if text and not text.isspace():
             types.add(value_type)
     return texts, types
+
+
+def _only_label(listed: Any, index: int) -> Any:
+    """Labelling tools export a list of labels for each document, even where only one is allowed."""
+    labels = [_only_label(item, index) if is_list(item) else plain(item) for item in listed]
+    labels = [label for label in labels if label is not None]
+    if any(label != labels[0] for label in labels):
+        raise BadValueError(index, f"there are several labels, {labels!r:.60}, and a document can have only one")
+    return labels[0] if labels else None
 
 
 def _count_terms(document: Any) -> Mapping[str, int]:

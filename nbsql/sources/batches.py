@@ -6,6 +6,7 @@ from itertools import islice, pairwise
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from nbsql.errors import SourceError
 from nbsql.sources import arrays
@@ -48,82 +49,105 @@ class Parallel:
 
 
 class BatchBuilder:
-    """Fills in the types and notes of `rows` as it learns them."""
+    """Converts the chunks of one reader after another, and fills in `rows` with what it learns of them."""
 
-    def __init__(self, reader: Reader, parallels: Mapping[str, Parallel], rows: Rows) -> None:
-        self._reader = reader
+    def __init__(self, parallels: Mapping[str, Parallel], rows: Rows) -> None:
         self._parallels = parallels
         self._rows = rows
+        self._last_position = 0
         self._types: dict[str, set[ValueType]] = {"id": set(), "label": set()}
         self._kept_types: dict[str, pa.DataType] = {}
         self._lookalikes = Lookalikes(rows.notes)
         self._has_text: bool | None = None
 
-    def batches(self) -> Iterator[pa.RecordBatch]:
-        for chunk in self._reader.chunks:
+    @property
+    def is_empty(self) -> bool:
+        return not self._last_position
+
+    def batches(self, reader: Reader, file: str = "") -> Iterator[pa.RecordBatch]:
+        """`file` names the reader's file, if the source has several."""
+        rows, columns, offset = self._rows, reader.columns, self._last_position
+        has_ids = "id" in self._parallels or columns.id is not None
+        if self.is_empty:
+            rows.has_ids, rows.ids_named = has_ids, "id" in self._parallels or columns.ids_named
+            rows.has_terms = columns.terms is not None
+            rows.position_name = "position" if file else reader.unit
+            rows.kept = [reader.names[index] for index in columns.keep]
+        if file:
+            rows.files.append((offset, file, reader.unit))
+        for chunk in reader.chunks:
+            if has_ids != rows.has_ids:
+                raise SourceError("Only some of the files have an id column. --no-ids (id=False) leaves the ids out.")
             try:
-                yield from self._convert(chunk)
+                yield from self._convert(reader, chunk, self._positions(chunk.places, offset))
             except arrays.BadValueError as error:
-                place = f"{self._reader.position_name.capitalize()} {chunk.positions[error.index]}"
-                raise SourceError(f"{place}: {error}.") from None
+                raise SourceError(f"{reader.unit.capitalize()} {chunk.places[error.index]}: {error}.") from None
+
+    def finish(self) -> None:
         for parallel in self._parallels.values():
             parallel.check_spent()
-        if self._has_text is False and self._reader.hand_typed:
+        if self._has_text is False:
             self._rows.notes.append("Every text is empty. Check that --text names the right column.")
 
-    def _convert(self, chunk: Chunk) -> Iterator[pa.RecordBatch]:
-        columns, count = self._reader.columns, len(chunk.positions)
-        weights = self._values(chunk, "weight", columns.weight)
+    def _positions(self, places: Sequence[int], offset: int) -> pa.Array:
+        """Each row's place after the earlier files' rows, raised where needed to exceed the position before it.
+
+        Engines join on positions, so two rows must never share one, whatever a reader reports.
+        """
+        steps = pa.arange(-offset, len(places) - offset)
+        gaps = pc.subtract(pa.array(places, pa.int64()), steps)
+        positions = pc.add(pc.cumulative_max(gaps, start=self._last_position + 1), pa.arange(0, len(places)))
+        self._last_position = positions[-1].as_py()
+        return positions
+
+    def _convert(self, reader: Reader, chunk: Chunk, positions: pa.Array) -> Iterator[pa.RecordBatch]:
+        columns, count = reader.columns, len(positions)
+
+        def values(role: str, index: int | None) -> Values:
+            if role in self._parallels:
+                return self._parallels[role].take(count)
+            return None if index is None else chunk.values[index]
+
+        weights = values("weight", columns.weight)
+        trim = reader.hand_typed and columns.label is not None
         fields = {
-            "position": pa.array(chunk.positions, pa.int64()),
-            "id": self._keys(chunk, "id", columns.id),
-            "label": self._keys(chunk, "label", columns.label),
+            "position": positions,
+            "id": self._keys("id", values("id", columns.id), count, trim=False),
+            "label": self._keys("label", values("label", columns.label), count, trim=trim),
             "weight": pa.nulls(count, pa.float64()) if weights is None else arrays.weight_array(weights),
         }
         if columns.terms is None:
             fields["text"] = arrays.text_array([chunk.values[index] for index in columns.text])
-            starts = arrays.offsets(fields["text"])
-            if count and not self._has_text:
-                self._has_text = bool(starts[count] > starts[0])
         else:
             fields["terms"], fields["counts"] = arrays.term_arrays(chunk.values[columns.terms])
         for number, index in enumerate(columns.keep):
             name = f"kept_{number}"
             fields[name] = arrays.kept_array(chunk.values[index], self._kept_types.get(name))
             self._kept_types[name] = fields[name].type
-
         if columns.terms is not None:
             yield pa.RecordBatch.from_pydict(fields)
             return
+
+        starts = arrays.offsets(fields["text"])
+        if reader.hand_typed:
+            self._has_text = self._has_text or starts[count] > starts[0]
         for start, end in _spans(starts):
             part = {name: array.slice(start, end - start) for name, array in fields.items()}
-            # A copy counts its offsets from 0, which the 32-bit type needs of a slice far into a large frame.
+            # The offsets of a slice far into a large frame overflow 32 bits. A copy's offsets start at 0.
             part["text"] = (pa.concat_arrays([part["text"]]) if starts[start] else part["text"]).cast(pa.string())
             yield pa.RecordBatch.from_pydict(part)
 
-    def _values(self, chunk: Chunk, role: str, index: int | None) -> Values | None:
-        if role in self._parallels:
-            return self._parallels[role].take(len(chunk.positions))
-        return None if index is None else chunk.values[index]
-
-    def _keys(self, chunk: Chunk, role: str, index: int | None) -> pa.Array:
-        values = self._values(chunk, role, index)
+    def _keys(self, role: str, values: Values, count: int, *, trim: bool) -> pa.Array:
         if values is None:
-            return pa.nulls(len(chunk.positions), pa.string())
-        trim = role == "label" and index is not None and self._reader.hand_typed
+            return pa.nulls(count, pa.string())
         keys, types, was_trimmed = arrays.key_array(values, role, trim=trim)
         if was_trimmed and _TRIMMED not in self._rows.notes:
             self._rows.notes.append(_TRIMMED)
-        if role == "label" and self._lookalikes.is_watching:
+        if role == "label":
             self._lookalikes.see(keys.unique().to_pylist())
-        self._types[role] |= types
-        self._rows.id_type = _common(self._types["id"])
-        self._rows.label_type = _common(self._types["label"])
+        seen = self._types[role] = self._types[role] | types
+        setattr(self._rows, f"{role}_type", next(iter(seen)) if len(seen) == 1 else "text")
         return keys
-
-
-def _common(types: set[ValueType]) -> ValueType:
-    return next(iter(types)) if len(types) == 1 else "text"
 
 
 def _spans(starts: Sequence[int]) -> Iterator[tuple[int, int]]:

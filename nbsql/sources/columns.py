@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
-from typing import Literal
+from typing import Any, Literal
 
 from nbsql.errors import SourceError
 
@@ -27,6 +27,10 @@ class Columns:
     keep: list[int] = field(default_factory=list)
 
     @property
+    def documents(self) -> list[int]:
+        return self.text if self.terms is None else [self.terms]
+
+    @property
     def used(self) -> list[int]:
         indexes = {self.id, self.label, self.weight, self.terms, *self.text, *self.keep}
         return sorted(index for index in indexes if index is not None)
@@ -47,22 +51,18 @@ def choose_columns(
 
     ``id=False`` ignores any id column, and ``terms=True`` looks for a column named ``terms``.
     """
-    texts: list[int] = []
-    terms_index = None
-    if terms is None or terms is False:
-        texts = [_require(names, column, "text") for column in listed(text) or ["text"]]
-    elif listed(text):
+    has_terms = terms is not None and terms is not False
+    if has_terms and listed(text):
         raise SourceError("Name either a text column or a terms column, not both.")
-    else:
-        terms_index = _require(names, "terms" if terms is True else terms, "terms")
-
+    texts = [] if has_terms else [_require(names, column, "text") for column in listed(text) or ["text"]]
+    terms_index = _require(names, "terms" if terms is True else terms, "terms") if has_terms else None
     label_index = _require(names, "label" if label is None else label, "label") if labelled else None
     if label_index is not None and label_index in (*texts, terms_index):
         raise SourceError(f"The column {names[label_index]!r} cannot be both the text and the label.")
 
     id_index = None
     if id is not False:
-        id_index = _find(names, "id") if id is None else _require(names, id, "id")
+        id_index = find_column(names, "id") if id is None else _require(names, id, "id")
     return Columns(
         id=id_index,
         ids_named=id is not None and id is not False,
@@ -90,7 +90,7 @@ def as_position(column: Column) -> int | None:
     return int(column) if column.strip().isdecimal() else None
 
 
-def _find(names: Sequence[str], column: Column) -> int | None:
+def find_column(names: Sequence[str], column: Column) -> int | None:
     if isinstance(column, str):
         matches = [index for index, name in enumerate(names) if name == column]
         matches = matches or [index for index, name in enumerate(names) if folded(name) == folded(column)]
@@ -103,11 +103,11 @@ def _find(names: Sequence[str], column: Column) -> int | None:
     return position - 1 if position is not None and 1 <= position <= len(names) else None
 
 
-def _require(names: Sequence[str], column: Column, role: str) -> int:
+def _require(names: Sequence[str], column: Any, role: str) -> int:
     if not isinstance(column, str | Integral):
         values = "as the source" if role in ("text", "terms") else f"as {role}s="
         raise SourceError(f"{role}= takes a column's name or position. Give the values themselves {values}.")
-    index = _find(names, column)
+    index = find_column(names, column)
     if index is None:
         found = ", ".join(repr(name[:_LONGEST_NAME_LISTED]) for name in names[:_MOST_NAMES_LISTED]) or "none"
         if len(names) > _MOST_NAMES_LISTED:

@@ -1,16 +1,15 @@
 """CSV, TSV and plain lines."""
 
-import csv
-from collections.abc import Iterator
+from itertools import islice
 
 from nbsql.compressions import split_compression
 from nbsql.errors import SourceError
-from nbsql.sources.chunks import TOO_LARGE, Reader, Request, counted, gather
+from nbsql.sources.chunks import TOO_LARGE, Reader, Request, gather
 from nbsql.sources.columns import folded
-from nbsql.sources.dialects import Dialect, find_dialect
-from nbsql.sources.headers import Header, Sample, Tally, find_header, is_blank, named_header
-from nbsql.sources.records import read_records
-from nbsql.sources.streams import Text
+from nbsql.sources.dialects import Dialect, csv, find_dialect
+from nbsql.sources.headers import Cells, Header, Sample, named_header, read_table
+from nbsql.sources.records import no_records
+from nbsql.sources.streams import Text, line_ends
 
 
 def read_delimited(text: Text, request: Request, file_format: str | None) -> Reader:
@@ -24,14 +23,13 @@ def read_delimited(text: Text, request: Request, file_format: str | None) -> Rea
     if not sample:
         if not text.is_all_in_head:
             raise SourceError(f"{text.name} starts with a megabyte of blank rows.")
-        return read_records(iter(()), request, "line")
-    header = find_header(sample, request, "line")
-    if may_be_lines and len(header.names) == 1:
+        return no_records(request)
+    reader = read_table(lambda header: _rows(text, dialect, header, request), sample, request, "line")
+    if may_be_lines and len(reader.names) == 1:
         request.notes.append("Line 1 was taken as the header. If it is a document, pass --input-format lines.")
     if not dialect.quoted and request.input_format is None:
         request.notes.append("Quote marks were read as part of the text; --input-format tsv reads them as quoting.")
-    rows = _rows(text, dialect, header, request)
-    return Reader(header.names, header.columns, gather(rows, header.columns), "line", hand_typed=True)
+    return reader
 
 
 def read_lines(text: Text, request: Request) -> Reader:
@@ -44,7 +42,7 @@ def read_lines(text: Text, request: Request) -> Reader:
 
 
 def _is_table(sample: Sample, request: Request, name: str) -> bool:
-    """Prose may say ", text," too, so the row under a header has to agree with it."""
+    """Prose can contain ", text," too, so a header counts only with an id column or a next row of its width."""
     index = named_header(sample, request)
     if index is None:
         return False
@@ -56,56 +54,32 @@ def _is_table(sample: Sample, request: Request, name: str) -> bool:
     return len(sample[1][1]) == len(names) if len(names) > 1 else not split_compression(name)[0].endswith(".txt")
 
 
-def _rows(text: Text, dialect: Dialect, header: Header, request: Request) -> Iterator[tuple[int, list[str], int]]:
-    lines = text.lines()
-    first_data_line = header.data_start
-    if header.is_in_source:
-        first_data_line += sum(name.replace("\r\n", "\n").replace("\r", "\n").count("\n") for name in header.names)
-    for _ in range(first_data_line - 1):
-        next(lines, None)
-
-    parser = dialect.parse(lines)
-    width, tally = header.named_width, Tally("line")
-    repeated = header.names if header.is_in_source and width > 1 else None
-    is_quoted_tsv = dialect.delimiter == "\t" and dialect.quoted
-    line = first_data_line
+def _rows(text: Text, dialect: Dialect, header: Header, request: Request) -> Cells:
+    line = header.data_start + (sum(map(line_ends, header.names)) if header.is_in_source else 0)
+    parser, first_line = dialect.parse(islice(text.lines(), line - 1, None)), line
+    may_be_unquoted = dialect.delimiter == "\t" and request.input_format is None
     try:
         for cells in parser:
-            position, line = line, first_data_line + parser.line_num
-            content = "".join(cells)
-            if (not content or content.isspace()) and width > 1:
-                if len(cells) > 1:
-                    tally.blank(position)
-                continue
-            if cells == repeated:
-                tally.repeated_header(position)
-                continue
-            if len(cells) != width:
-                cells = _fitted(cells or [""], header, width, position, tally)
-            if is_quoted_tsv and line - position > 1 and "\t" in content:
-                tally.maybe_merged(position)
-            yield position, cells, len(content)
+            place, line = line, first_line + parser.line_num
+            if may_be_unquoted and line - place > 1 and len(cells) > 1:
+                tabs = {part.count("\t") for part in "\t".join(cells).splitlines()}
+                if tabs == {len(header.names) - 1}:
+                    raise SourceError(
+                        f"Lines {place} to {line - 1} are one row if quote marks enclose a text, and several if not. "
+                        "Say which, with --input-format tsv or --input-format tsv-unquoted."
+                    )
+            yield place, cells or [""], cells or [""]
     except csv.Error as error:
-        raise SourceError(_explain(error, line, dialect)) from None
-    request.notes.extend(tally.notes())
+        raise SourceError(_explain(str(error), line, dialect)) from None
 
 
-def _fitted(cells: list[str], header: Header, width: int, position: int, tally: Tally) -> list[str]:
-    if len(cells) < width or not is_blank(cells[len(header.names) :]):
-        raise SourceError(
-            f"Line {position} has {counted(len(cells), 'field')} where the "
-            f"{'header' if header.is_in_source else 'first row'} has {width}. "
-            "A text that holds the separator or a line end must be in quotes; --delimiter names another separator."
-        )
-    if not is_blank(cells[width:]):
-        tally.spilled(position)
-    return cells
-
-
-def _explain(error: csv.Error, line: int, dialect: Dialect) -> str:
-    if "field limit" in str(error):
+def _explain(error: str, line: int, dialect: Dialect) -> str:
+    if "field limit" in error:
         return f"The row at line {line} {TOO_LARGE}, or opens a quote that is never closed."
-    problem = "opens a quote that is never closed" if "end of data" in str(error) else "has a stray quote mark"
+    problem = "opens a quote that is never closed" if "end of data" in error else "has a stray quote mark"
     if dialect.delimiter == "\t":
         return f"The row at line {line} {problem}. If quote marks are just text here, pass --input-format tsv-unquoted."
-    return f'The row at line {line} {problem}. Inside a quoted text, a quote mark is written twice ("").'
+    return (
+        f'The row at line {line} {problem}. Inside a quoted text, a quote mark is written twice (""). '
+        'If this file writes it as \\", pass --input-format csv-backslash.'
+    )

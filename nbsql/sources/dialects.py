@@ -1,6 +1,7 @@
 """The separator and the quoting of a delimited file, worked out from its head."""
 
-import csv
+import _csv
+import importlib.util
 import io
 import re
 from collections import Counter
@@ -17,19 +18,30 @@ _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "p
 _EXCEL_HINT = re.compile(r'"?sep=([^"\r\n])"?[\r\n]', re.IGNORECASE)
 
 
+# csv.field_size_limit applies to the whole process. A private copy of the module has a limit of its own.
+csv: Any = importlib.util.module_from_spec(_csv.__spec__)
+csv.__loader__.exec_module(csv)
+csv.field_size_limit(DOCUMENT_BYTES)
+
+
 class Dialect(NamedTuple):
     delimiter: str
     quoted: bool = True
+    escaped: bool = False
+    """A backslash comes before a quote mark, a separator or a backslash that is part of the text."""
     spaced: bool = False
     """A space follows each separator."""
 
     def parse(self, lines: Iterable[str], *, strict: bool = True) -> Any:
-        # The limit is the whole process's, so it is only ever raised.
-        csv.field_size_limit(max(csv.field_size_limit(), DOCUMENT_BYTES))
+        if self.escaped:
+            # The parser drops every backslash, so double those that escape nothing, as in C:\temp.
+            backslash = re.compile(rf'(\\[\\"\r\n{re.escape(self.delimiter)}])|\\')
+            lines = (backslash.sub(lambda found: found[1] or "\\\\", line) for line in lines)
         return csv.reader(
             lines,
             delimiter=self.delimiter,
             quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
+            escapechar="\\" if self.escaped else None,
             skipinitialspace=self.spaced,
             strict=strict,
         )
@@ -48,13 +60,12 @@ def find_dialect(text: Text, request: Request, file_format: str | None) -> tuple
     elif request.input_format in ("tsv", "tsv-unquoted"):
         delimiters = "\t"
     else:
-        delimiters = hint[1] if hint else ",\t;|" if file_format == "csv" else "\t,;|"
-    candidates = []
+        delimiters = hint[1] if hint else ",\t;|" if file_format in ("csv", "csv-backslash") else "\t,;|"
+    usual, candidates = "\t" if file_format == "tsv" else ",", []
     for delimiter in delimiters:
-        if delimiter in text.head or len(delimiters) == 1 or delimiter == ("\t" if file_format == "tsv" else ","):
-            dialect = Dialect(delimiter, quoted=_is_quoted(lines, delimiter, request))
+        if delimiter in text.head or len(delimiters) == 1 or delimiter == usual:
+            dialect = Dialect(delimiter, _is_quoted(lines, delimiter, request), request.input_format == "csv-backslash")
             candidates.append((dialect, _sample(lines, dialect)))
-    usual = "\t" if file_format == "tsv" else ","
     dialect, sample = max(candidates, key=lambda found: (*_fit(found[1], request), found[0].delimiter == usual))
 
     names = sample[named_header(sample, request) or 0][1] if sample else []
@@ -98,14 +109,14 @@ def _fit(sample: Sample, request: Request) -> tuple[bool, float]:
 
 def _is_quoted(lines: list[str], delimiter: str, request: Request) -> bool:
     """Spreadsheets quote tab-separated files as they do CSV, but most other programs write quote marks bare."""
-    if request.input_format in ("csv", "tsv", "tsv-unquoted"):
+    if request.input_format is not None:
         return request.input_format != "tsv-unquoted"
     if delimiter != "\t":
         return True
     filled = [line for line in lines if line.strip("\r\n")]
     if len({line.count("\t") for line in filled}) != 1 or "\t" not in filled[0]:
         return True
-    # Every line is a whole row. Quoting holds only if it is well formed and leaves them so.
+    # Every line has a whole row of tabs, so quotes are quoting only if they are well formed and join no lines.
     parser = Dialect("\t").parse(filled)
     try:
         return sum(1 for _ in parser) == len(filled)

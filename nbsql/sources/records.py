@@ -5,15 +5,15 @@ from itertools import chain
 from typing import Any
 
 from nbsql.errors import SourceError
-from nbsql.sources.chunks import BATCH_BYTES, Reader, Request, counted, gather
-from nbsql.sources.columns import Columns, folded
+from nbsql.sources.chunks import BATCH_BYTES, Reader, Request, SizedRows, counted, gather
+from nbsql.sources.columns import Columns, folded, listed
+from nbsql.sources.nested import nested_reader
 from nbsql.sources.values import plain
 
 _RECORDS_SAMPLED = 1000
 _BYTES_PER_ITEM = 16
 
 type Records = Iterator[tuple[int, Any]]
-type SizedRows = Iterator[tuple[int, Sequence[Any], int]]
 
 
 def read_iterable(source: Any, request: Request) -> Reader:
@@ -27,50 +27,46 @@ def read_iterable(source: Any, request: Request) -> Reader:
     return read_records(enumerate(source, 1), request, "row")
 
 
-def read_records(records: Records, request: Request, position_name: str) -> Reader:
+def read_records(records: Records, request: Request, unit: str) -> Reader:
     sample = _sample(records)
-    records = chain(sample, records)
     if not sample:
-        return _empty(request, position_name)
+        return no_records(request)
+    records = chain(sample, records)
     first: Any = next((record for _, record in sample if plain(record) is not None), None)
-    place = position_name.capitalize()
-    is_terms = request.terms is True and (position_name == "row" or not isinstance(first, Mapping))
+    # In Python, a mapping may be a document's term counts. In a file, it is always a record.
+    is_terms = request.terms is True and (unit == "row" or not isinstance(first, Mapping))
 
-    if is_terms or not (_is_mapping(first) or _is_sequence(first)):
-        if request.labelled:
-            raise SourceError("These documents have no labels. Give them with labels=, or give rows that have a label.")
-        names = [request.document_name]
-        columns = request.choose(names)
-        rows: SizedRows = ((position, (record,), _size(record)) for position, record in records)
-    elif _is_mapping(first):
-        keys = _keys(record for _, record in sample if _is_mapping(record))
-        names = [str(key) for key in keys]
-        columns = request.choose(names)
-        rows = _mapping_rows(records, keys, columns, request, place)
-    else:
+    if isinstance(first, Mapping) and not is_terms:
+        keys = _keys(record for _, record in sample if isinstance(record, Mapping))
+        return nested_reader(
+            [str(key) for key in keys],
+            request,
+            lambda columns: gather(_mapping_rows(records, keys, columns, request, unit), columns),
+            unit,
+        )
+    if _is_sequence(first) and not is_terms:
         names = _tuple_names(first, request)
-        columns = request.choose(names)
-        rows = _tuple_rows(records, len(names), place)
-    return Reader(names, columns, gather(rows, columns), position_name)
+        rows = _tuple_rows(records, len(names), unit)
+    elif request.labelled:
+        raise SourceError("These documents have no labels. Give them with labels=, or give rows that have a label.")
+    else:
+        names = [request.document_name]
+        rows = ((place, (record,), _size(record)) for place, record in records)
+    return nested_reader(names, request, lambda columns: gather(rows, columns), unit)
 
 
-def _empty(request: Request, position_name: str) -> Reader:
+def no_records(request: Request) -> Reader:
     """With no records there are no columns to miss, so every one that was named is taken to exist."""
-    named_id = request.id is not None and request.id is not False
-    columns = Columns(
-        id=0 if named_id else None,
-        ids_named=named_id,
-        terms=0 if request.terms else None,
-        keep=list(range(len(request.keep))),
-    )
-    return Reader([str(column) for column in request.keep], columns, iter(()), position_name)
+    named_id, kept = request.id is not None and request.id is not False, [str(name) for name in listed(request.keep)]
+    terms = 0 if request.terms else None
+    return Reader(kept, Columns(0 if named_id else None, named_id, terms=terms, keep=list(range(len(kept)))), ())
 
 
 def _sample(records: Records) -> list[tuple[int, Any]]:
     sample, size = [], 0
-    for position, record in records:
-        # A generator may fill one dict again and again.
-        sample.append((position, dict(record) if type(record) is dict else record))
+    for place, record in records:
+        # Copied, since a generator may yield one dict again and again with new values.
+        sample.append((place, dict(record) if type(record) is dict else record))
         size += _size(record)
         if len(sample) == _RECORDS_SAMPLED or size >= BATCH_BYTES:
             break
@@ -87,10 +83,6 @@ def _size(value: Any) -> int:
     return sum(len(item) if type(item) is str else _size(item) for item in value)
 
 
-def _is_mapping(record: Any) -> bool:
-    return isinstance(record, Mapping)
-
-
 def _is_sequence(record: Any) -> bool:
     return isinstance(record, Sequence) and not isinstance(record, str | bytes | bytearray)
 
@@ -105,13 +97,13 @@ def _keys(records: Iterable[Mapping[Any, Any]]) -> list[Any]:
     return list(keys)
 
 
-def _mapping_rows(records: Records, keys: list[Any], columns: Columns, request: Request, place: str) -> SizedRows:
+def _mapping_rows(records: Records, keys: list[Any], columns: Columns, request: Request, unit: str) -> SizedRows:
     wanted = [(index, keys[index]) for index in columns.used]
-    documents = {*columns.text, columns.terms}
     lacking, first_lacking = 0, ""
-    for position, record in records:
-        if type(record) is not dict and not _is_mapping(record):
-            raise SourceError(f"{place} {position} is of type {type(record).__name__}, where others have named fields.")
+    for place, record in records:
+        if type(record) is not dict and not isinstance(record, Mapping):
+            kind = type(record).__name__
+            raise SourceError(f"{unit.capitalize()} {place} is of type {kind}, where others have named fields.")
         row: list[Any] = [None] * len(keys)
         size = 0
         for index, key in wanted:
@@ -120,12 +112,12 @@ def _mapping_rows(records: Records, keys: list[Any], columns: Columns, request: 
             else:
                 spellings = [other for other in record if folded(str(other)) == folded(str(key))]
                 value = record[spellings[0]] if spellings else None
-                if not spellings and index in documents:
+                if not spellings and index in columns.documents:
                     lacking += 1
-                    first_lacking = first_lacking or f"{key!r} in {place.lower()} {position}"
+                    first_lacking = first_lacking or f"{key!r} in {unit} {place}"
             row[index] = value
             size += len(value) if type(value) is str else _size(value)
-        yield position, row, size
+        yield place, row, size
     if lacking:
         request.notes.append(f"Read {counted(lacking, 'missing field')} as empty, the first being {first_lacking}.")
 
@@ -147,8 +139,8 @@ def _tuple_names(first: Sequence[Any], request: Request) -> list[str]:
     raise SourceError(f"A row has {counted(len(first), 'value')}. Give {shapes}, or choose columns by position.")
 
 
-def _tuple_rows(records: Records, width: int, place: str) -> SizedRows:
-    for position, record in records:
+def _tuple_rows(records: Records, width: int, unit: str) -> SizedRows:
+    for place, record in records:
         if not (type(record) is tuple or _is_sequence(record)) or len(record) != width:
-            raise SourceError(f"{place} {position} is not a row of {counted(width, 'value')}, as the first is.")
-        yield position, record, _size(record)
+            raise SourceError(f"{unit.capitalize()} {place} is not a row of {counted(width, 'value')}, like the first.")
+        yield place, record, _size(record)

@@ -3,6 +3,7 @@
 import codecs
 import io
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -13,16 +14,17 @@ lazy import chardet
 from nbsql.compressions import compression_of, damage_errors
 from nbsql.errors import SettingError, SourceError
 from nbsql.sources.chunks import DOCUMENT_BYTES, TOO_LARGE, Request
+from nbsql.sources.paths import file_name
 
 HEAD_BYTES = 1 << 20
 
-# The encodings that people save text in. Those that plain text can pass for, such as UTF-7, are left out.
+# The encodings that people save text in. Left to choose among all, chardet takes cp1252 for ISO-8859-15 or DOS pages.
 _ENCODINGS = (
-    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32"),
+    *("utf-8", "utf-8-sig", "utf-16", "utf-32"),
     *(f"cp{page}" for page in (874, 932, 949, *range(1250, 1259))),
     *("gb18030", "big5hkscs", "euc_jis_2004", "koi8-r", "mac-roman"),
 )
-_CONTROLS_TO_SPACES = bytes.maketrans(bytes([*range(1, 32), 127]), b" " * 32)
+_LEAST_CONFIDENCE = 0.05
 _CERTAIN = ("utf-8", "utf-8-sig", "utf-16", "utf-32")
 
 
@@ -46,10 +48,6 @@ class Stream:
     def read(self, size: int = HEAD_BYTES) -> bytes:
         return self._unread.read(size) or (b"" if self.is_all_in_head else self._read_on(size))
 
-    def decompressed(self, resources: ExitStack) -> Stream:
-        compression = compression_of(self.head)
-        return Stream(resources.enter_context(compression.open(self, "rb")), self.name) if compression else self
-
     def seekable_file(self, resources: ExitStack) -> IO[bytes]:
         """For formats whose index is at the end. A pipe is first copied to a temporary file."""
         file: IO[bytes] = self._file
@@ -67,6 +65,23 @@ class Stream:
         return block
 
 
+def open_stream(source: Any, resources: ExitStack) -> Stream:
+    """A path, a binary file or ``-`` for stdin, decompressed if need be."""
+    name = file_name(source)
+    if source == "-":
+        source = sys.stdin.buffer
+    elif not hasattr(source, "read"):
+        try:
+            source = resources.enter_context(open(source, "rb"))  # noqa: SIM115
+        except (OSError, ValueError) as error:
+            reason = getattr(error, "strerror", None) or error
+            hint = " A string is a path: give texts in a list, or on stdin." if " " in name and "/" not in name else ""
+            raise SourceError(f"Cannot read {name!r:.200}: {reason}.{hint}") from None
+    stream = Stream(source, name)
+    compression = compression_of(stream.head)
+    return Stream(resources.enter_context(compression.open(stream, "rb")), name) if compression else stream
+
+
 class Text:
     """A stream decoded. `head` is its start, for working out the layout; `blocks` and `lines` give all of it, once."""
 
@@ -74,10 +89,11 @@ class Text:
         self.name = stream.name
         self.is_all_in_head = stream.is_all_in_head
         self._stream = stream
-        self._encoding = request.encoding or _detect(stream)
+        self._encoding = request.encoding or _encoding_of(stream)
         try:
             "".encode(self._encoding)
-            self._decoder = codecs.getincrementaldecoder(self._encoding)()
+            # This wrapper holds back a CR at the end of a block, so that no CRLF is split between two blocks.
+            self._decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(self._encoding)(), False)
         except LookupError:
             raise SettingError(f"--encoding {self._encoding!r} is unknown. Try utf-8, cp1252 or utf-16.") from None
         if request.encoding is None and self._encoding.lower() not in _CERTAIN:
@@ -102,7 +118,7 @@ class Text:
             pending_size += len(block)
             if "\n" in block or "\r" in block:
                 lines = io.StringIO("".join(pending), newline="").readlines()
-                # The last line may go on in the next block, if only by the LF of a CRLF.
+                # The last line may go on in the next block.
                 pending = [lines.pop()]
                 pending_size = len(pending[0])
                 yield from lines
@@ -115,20 +131,27 @@ class Text:
             text = self._decoder.decode(block, final)
         except UnicodeError as error:
             before = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
-            line = self._lines_decoded + before.count(b"\n") + 1
+            line = self._lines_decoded + line_ends(before.decode(self._encoding, "ignore")) + 1
             raise SourceError(
                 f"Line {line} of {self.name} is not valid {self._encoding}. "
-                "Name the file's encoding with --encoding, such as --encoding cp1252."
+                "Mend that line, or name the file's encoding with --encoding, such as --encoding cp1252."
             ) from None
-        self._lines_decoded += text.count("\n")
+        self._lines_decoded += line_ends(text)
         return text
 
 
-def _detect(stream: Stream) -> str:
-    # The head may end in the middle of a character, which would count against the right encoding.
-    head = stream.head if stream.is_all_in_head else stream.head.rstrip(bytes(range(0x80, 0x100))) or stream.head
-    # Stray control characters, as in the Reuters corpus, make the library take ASCII for a code page.
-    head = head.translate(_CONTROLS_TO_SPACES)
-    found = chardet.detect(head, max_bytes=HEAD_BYTES, include_encodings=_ENCODINGS, no_match_encoding="utf-8")
-    # UTF-8 takes in ASCII, and so also reads a file whose first accent comes after its head.
-    return "utf-8" if found["encoding"] in (None, "ascii") else str(found["encoding"])
+def line_ends(text: str) -> int:
+    return text.count("\n") + (text.count("\r") - text.count("\r\n") if "\r" in text else 0)
+
+
+def _encoding_of(stream: Stream) -> str:
+    """UTF-8, unless the head is mostly something else. Decoding as UTF-8 then reports the first line that is not."""
+    # chardet takes UTF-8 with one damaged byte for a code page, so it is asked only if most characters are not UTF-8.
+    text, _ = codecs.utf_8_decode(stream.head, "replace", stream.is_all_in_head)
+    if 2 * text.count("\ufffd") <= len(text) - len(text.encode("ascii", "ignore")):
+        return "utf-8"
+    guess = chardet.detect(stream.head, max_bytes=HEAD_BYTES, include_encodings=_ENCODINGS, no_match_encoding="utf-8")
+    encoding = guess["encoding"] or "utf-8"
+    # A short file gives little to go on, so a weak guess counts only if it agrees with the commonest code page.
+    is_usual = stream.head.decode(encoding, "replace") == stream.head.decode("cp1252", "replace")
+    return encoding if is_usual or guess["confidence"] >= _LEAST_CONFIDENCE else "utf-8"

@@ -10,7 +10,16 @@ from uuid import UUID
 
 lazy import pyarrow as pa
 
-from nbsql.value_types import SPELLINGS, ValueType
+from nbsql.value_types import SPELLINGS, ValueType, python_values
+
+
+def is_list(value: Any) -> bool:
+    """pandas holds a column of lists as NumPy arrays."""
+    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
+
+
+def as_list(column: Any) -> list[Any]:
+    return column if isinstance(column, list) else python_values(column)
 
 
 def plain(value: Any) -> Any:

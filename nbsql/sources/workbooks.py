@@ -1,16 +1,15 @@
 """One sheet of a spreadsheet file."""
 
-from collections.abc import Iterator
 from itertools import islice
 from typing import IO, Any
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from nbsql.errors import SourceError
-from nbsql.sources.chunks import Reader, Request, gather
-from nbsql.sources.columns import as_position, folded
-from nbsql.sources.headers import SAMPLE_ROWS, Header, Sample, Tally, find_header, is_blank, named_header
-from nbsql.sources.records import read_records
+from nbsql.sources.chunks import Reader, Request
+from nbsql.sources.columns import find_column
+from nbsql.sources.headers import SAMPLE_ROWS, Cells, Sample, is_blank, named_header, read_table
+from nbsql.sources.records import no_records
 
 
 def read_workbook(file: IO[bytes], name: str, request: Request) -> Reader:
@@ -20,17 +19,18 @@ def read_workbook(file: IO[bytes], name: str, request: Request) -> Reader:
     except CalamineError as error:
         raise SourceError(f"{name} cannot be read as a workbook: {error}.") from None
     if sheet is None or not (sample := _sample(sheet)):
-        return read_records(iter(()), request, "row")
-    header = find_header(sample, request, "row")
-    return Reader(header.names, header.columns, gather(_rows(sheet, header, request), header.columns), hand_typed=True)
+        return no_records(request)
+    return read_table(lambda header: islice(_cells(sheet), header.data_start - 1, None), sample, request, "row")
 
 
 def _choose_sheet(workbook: CalamineWorkbook, request: Request) -> CalamineSheet | None:
     """The sheet that was named, or the first with the wanted columns, or the first with anything in it."""
     sheets = [sheet for sheet in workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     if request.sheet is not None:
-        name = _sheet_name([sheet.name for sheet in sheets], request.sheet)
-        return workbook.get_sheet_by_name(name, load_merged_cells=False)
+        names = [sheet.name for sheet in sheets]
+        if (index := find_column(names, request.sheet)) is None:
+            raise SourceError(f"There is no sheet {request.sheet!r}. Sheets found: {', '.join(map(repr, names))}.")
+        return workbook.get_sheet_by_name(names[index], load_merged_cells=False)
     visible = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
     chosen = None
     for name in visible:
@@ -47,17 +47,7 @@ def _choose_sheet(workbook: CalamineWorkbook, request: Request) -> CalamineSheet
     return chosen
 
 
-def _sheet_name(names: list[str], wanted: str | int) -> str:
-    for name in names:
-        if isinstance(wanted, str) and folded(name) == folded(wanted):
-            return name
-    position = as_position(wanted)
-    if position is None or not 1 <= position <= len(names):
-        raise SourceError(f"There is no sheet {wanted!r}. Sheets found: {', '.join(map(repr, names))}.")
-    return names[position - 1]
-
-
-def _cells(sheet: CalamineSheet) -> Iterator[tuple[int, list[Any], list[str]]]:
+def _cells(sheet: CalamineSheet) -> Cells:
     """Each row from A1 on, as values and as text."""
     if sheet.start is None:
         return
@@ -77,17 +67,3 @@ def _value(cell: Any) -> Any:
 
 def _sample(sheet: CalamineSheet) -> Sample:
     return list(islice(((position, texts) for position, _, texts in _cells(sheet) if not is_blank(texts)), SAMPLE_ROWS))
-
-
-def _rows(sheet: CalamineSheet, header: Header, request: Request) -> Iterator[tuple[int, list[Any], int]]:
-    width, tally = header.named_width, Tally("row")
-    for position, values, texts in islice(_cells(sheet), header.data_start - 1, None):
-        if width > 1 and is_blank(texts):
-            tally.blank(position)
-        elif width > 1 and header.is_in_source and texts == header.names:
-            tally.repeated_header(position)
-        else:
-            if not is_blank(texts[width:]):
-                tally.spilled(position)
-            yield position, values, sum(map(len, texts))
-    request.notes.extend(tally.notes())

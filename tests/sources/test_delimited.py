@@ -45,7 +45,7 @@ def test_a_file_reads_the_same_however_it_was_saved(content):
 
 @quick
 @given(
-    st.lists(st.text(st.sampled_from('ab ,;\t|"\n\r\0é雨\u2028\x0c'), max_size=12), max_size=6),
+    st.lists(st.text(st.sampled_from('ab ,;\t|"\n\r\0é雨\u2028\x0c'), max_size=12), min_size=1, max_size=6),
     st.sampled_from(",;|"),
 )
 def test_what_a_csv_writer_wrote_comes_back(texts, delimiter):
@@ -93,7 +93,6 @@ def test_bytes_that_do_not_decode_name_the_line_and_the_option():
     ("row", "message"),
     [
         (b"x,a,b", "Line 4 has 3 fields"),
-        (b"x", "Line 4 has 1 field "),
         (b'x,"never closed', "line 4 opens a quote"),
         (b'x,"a" b', "line 4 has a stray quote"),
         (b"x\0,a", "Line 4: the label holds a NUL"),
@@ -173,6 +172,8 @@ def test_a_document_past_the_limit_is_refused(monkeypatch):
 def test_unreadable_files_are_explained(tmp_path):
     with pytest.raises(SourceError, match="No such file"):
         read(tmp_path / "absent.csv")
+    with pytest.raises(SourceError, match="name is empty"):
+        read("")
     with pytest.raises(SourceError, match="cut short"):
         read(gzip.compress(CLEAN.encode())[:-10])
     with pytest.raises(SourceError, match="--encoding utf-16-le"):

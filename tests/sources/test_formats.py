@@ -15,7 +15,11 @@ from nbsql.errors import SourceError
 
 
 @quick
-@given(st.lists(st.tuples(st.integers(), st.text('ab"\\\n{],😀')), max_size=5), st.booleans(), st.integers(4, 40))
+@given(
+    st.lists(st.tuples(st.integers(), st.text('ab"\\\n{],😀')), min_size=1, max_size=5),
+    st.booleans(),
+    st.integers(4, 40),
+)
 def test_json_reads_the_same_wherever_its_blocks_end(pairs, as_array, block_size):
     records = [{"label": label, "text": text, "score": -1.5e-7} for label, text in pairs]
     content = json.dumps(records, indent=1) if as_array else "\n".join(map(json.dumps, records))
@@ -31,7 +35,7 @@ def test_json_reads_the_same_wherever_its_blocks_end(pairs, as_array, block_size
         (b'[{"text":"a","label":1},\n{"text":"b","label":1}', "Line 2 is not valid JSON"),
         (b'[{"text":"a","label":1}]\n[]', "Line 2: more follows"),
         (b'{"text":"a","label":1}\n3', "Line 2 is of type int"),
-        (b'{"text":"a","label":[1]}', "Line 1: the label is of type list"),
+        (b'{"text":"a","label":{"a":1}}', "Line 1: the label is of type dict"),
     ],
 )
 def test_broken_json_is_named_by_its_line(content, message):
@@ -75,7 +79,7 @@ def test_a_workbook_with_a_cover_sheet_a_title_and_a_margin():
     expected = [(4, "1", "aa"), (6, "2", "404")]
     assert values(content, "position", "label", "text") == expected
     assert values(content, "position", "label", "text", sheet="data", label=2, text=3) == expected
-    assert values(content, sheet=2) == []
+    assert values(content, sheet=2, labelled=False) == []
     assert "sheet 'Data'" in notes(content)
     with pytest.raises(SourceError, match="Sheets found: 'Sheet', 'Empty', 'Data'"):
         read(content, sheet="other")
