@@ -85,9 +85,7 @@ def folded(name: str) -> str:
 
 
 def as_position(column: Column) -> int | None:
-    if isinstance(column, int):
-        return column
-    return int(column) if column.strip().isdecimal() else None
+    return int(column) if not isinstance(column, str) or column.strip().isdecimal() else None
 
 
 def find_column(names: Sequence[str], column: Column) -> int | None:
@@ -107,7 +105,7 @@ def _require(names: Sequence[str], column: Any, role: str) -> int:
     if not isinstance(column, str | Integral):
         values = "as the source" if role in ("text", "terms") else f"as {role}s="
         raise SourceError(f"{role}= takes a column's name or position. Give the values themselves {values}.")
-    index = find_column(names, column)
+    index = find_column(names, column if isinstance(column, str) else int(column))
     if index is None:
         found = ", ".join(repr(name[:_LONGEST_NAME_LISTED]) for name in names[:_MOST_NAMES_LISTED]) or "none"
         if len(names) > _MOST_NAMES_LISTED:

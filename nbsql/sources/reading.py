@@ -1,7 +1,7 @@
 """The one way in: any source that is not already in the database, as `Rows`."""
 
 import os
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import chain, islice
@@ -85,7 +85,7 @@ def _batches(source: Any, request: Request, builder: BatchBuilder) -> Generator[
     builder.finish()
 
 
-def _from_files(given: Sequence[Any], request: Request, builder: BatchBuilder) -> Batches:
+def _from_files(given: list[Any], request: Request, builder: BatchBuilder) -> Batches:
     files, notes = find_files(given, request), []
     for file in files:
         name = file_name(file) if len(files) > 1 else ""
@@ -105,7 +105,8 @@ def _from_files(given: Sequence[Any], request: Request, builder: BatchBuilder) -
         message = f"{file_name(given[0]) if len(given) == 1 else 'Each file'} is empty: it holds no documents."
         if request.labelled:
             raise SourceError(message)
-        request.notes.append(message)
+        if given != ["-"]:
+            request.notes.append(message)
 
 
 def _naming(name: str, message: str) -> str:
