@@ -12,9 +12,8 @@ import click
 from nbsql.cli.printing import Printer
 from nbsql.errors import SourceError
 from nbsql.settings import METRICS, SETTINGS, Setting
-from nbsql.sources import INPUT_FORMATS
-from nbsql.sources.paths import is_among
 lazy from nbsql.database import Database, connect
+lazy from nbsql.sources.paths import is_among
 
 type Function = Callable[..., None]
 type Decorator = Callable[[Function], Function]
@@ -92,7 +91,11 @@ _file = together(
     click.option("--delimiter", metavar="CHARACTER", help="What separates the fields, or tab.  [default: detected]"),
     click.option("--no-header", is_flag=True, help="The first row is a document; give the columns by position."),
     click.option("--sheet", metavar="NAME", help="The sheet of a workbook: a name, or a position from 1."),
-    click.option("--input-format", metavar="FORMAT", help=f"One of {', '.join(INPUT_FORMATS)}."),
+    click.option(
+        "--input-format",
+        metavar="FORMAT",
+        help="csv, csv-backslash, tsv, tsv-unquoted, json, jsonl, parquet, xlsx, lines or documents.",
+    ),
 )
 in_database = together(table, query, id_and_text, _no_ids, _own_terms)
 unlabelled_source = together(source, in_database, _file)

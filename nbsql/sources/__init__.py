@@ -1,8 +1,7 @@
 """Files, frames and iterables, each turned into the same rows. Importing this loads no heavy library."""
 
-from nbsql.sources.files import INPUT_FORMATS
 from nbsql.sources.reading import read_rows
 from nbsql.sources.rows import Rows
 from nbsql.sources.values import typed
 
-__all__ = ["INPUT_FORMATS", "Rows", "read_rows", "typed"]
+__all__ = ["Rows", "read_rows", "typed"]
