@@ -1,7 +1,10 @@
 """Predictions into a table. Only a table of predictions is ever changed, and in it only the columns of `predict`."""
 
 import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 
 import sqlalchemy as sa
 
@@ -172,9 +175,10 @@ class PredictionTable:
             raise self._needs_replacing("id" if was_ranked == is_ranked else "rank")
         fresh = self.staged(self._predictions(self.staged(self._due(documents), scoring=False), subset=True))
         types = self.types_of(fresh)
-        if (retyped := self._retyped(types)) and self._any(f"{self.name} AS stored WHERE NOT {_has_id(fresh)}"):
-            raise self._needs_replacing(retyped[0])
-        return self._merge(fresh, types, documents)
+        with self._without_nested_loops():
+            if (retyped := self._retyped(types)) and self._any(f"{self.name} AS stored WHERE NOT {_has_id(fresh)}"):
+                raise self._needs_replacing(retyped[0])
+            return self._merge(fresh, types, documents)
 
     def replace(self, fresh: str) -> int:
         """By id where that is possible, which spares the user's columns and the rows that refer to these."""
@@ -188,12 +192,13 @@ class PredictionTable:
         if not by_id:
             self._refuse_to_lose("true", "the ids, old or new, are missing, repeated or of another type")
             return self.refill(fresh, types)
-        if id_mode(self.source) == "none":
-            same_text = self._same_text_and_model(f"(fresh.text_digest - {self.model_key})")
-            self._refuse_to_lose(
-                f"NOT {_has_id(fresh, same_text)}", "the source has no ids by which to find the same rows again"
-            )
-        return self._merge(fresh, types)
+        with self._without_nested_loops():
+            if id_mode(self.source) == "none":
+                same_text = self._same_text_and_model(f"(fresh.text_digest - {self.model_key})")
+                self._refuse_to_lose(
+                    f"NOT {_has_id(fresh, same_text)}", "the source has no ids by which to find the same rows again"
+                )
+            return self._merge(fresh, types)
 
     def _merge(self, fresh: str, types: dict[str, str], documents: str | None = None) -> int:
         """One statement, so that it is whole on any engine. With `documents`, rows of other ids are left alone."""
@@ -245,9 +250,23 @@ class PredictionTable:
             if name not in self.stored:
                 self.session.fetch(f"ALTER TABLE {self.name} ADD COLUMN {quoted(name)} {kind}")
 
+    @cached_property
+    def _is_postgres(self) -> bool:
+        return self.session.find_table("pg_catalog.pg_publication_tables") is not None
+
+    @contextmanager
+    def _without_nested_loops(self) -> Iterator[None]:
+        """PostgreSQL has no statistics on fresh rows, and a wrong guess would join each of them to every other."""
+        before = self.session.fetch("SHOW enable_nestloop")[0]["enable_nestloop"] if self._is_postgres else None
+        if before:
+            self.session.fetch("SET LOCAL enable_nestloop = off")
+        yield
+        if before:
+            self.session.fetch(f"SET LOCAL enable_nestloop = {before}")
+
     def _allow_publishing(self) -> None:
         """PostgreSQL changes no row of a table in a publication unless it can tell a subscriber which row that is."""
-        if self.session.find_table("pg_catalog.pg_publication_tables") and self._any(
+        if self._is_postgres and self._any(
             "pg_catalog.pg_publication_tables, pg_catalog.pg_class "
             f"WHERE oid = to_regclass({_literal(self.name)}) AND pg_has_role(relowner, 'USAGE') "
             "AND relname = tablename AND relnamespace = to_regnamespace(quote_ident(schemaname)) "

@@ -5,6 +5,7 @@ import re
 import shlex
 from pathlib import Path
 
+import duckdb
 import psycopg
 import pytest
 from job_helpers import connect, postgres_only, psql, roles, tickets
@@ -79,8 +80,8 @@ def rounded(rows):
 def test_all_that_the_release_stored_goes_on_working(engine, fresh_schema, new_place, released, tmp_path):
     place, db, export = new_place, new_place.db, tmp_path / "plain.parquet"
     if engine == "duckdb":
-        # The release may have an older DuckDB, which cannot read a file that this one has made.
-        released.run("-c", "import sys, duckdb; duckdb.connect(sys.argv[1])", place.url)
+        # The format that DuckDB 1.x wrote, and that the release can read on any DuckDB.
+        duckdb.connect(place.url, config={"storage_compatibility_version": "v1.0.0"}).close()
     tickets(place, rows=ROWS)
     job = Path(__file__).with_name("released_job.py")
     answers = json.loads(released.run(job, place.url, engine, export, json.dumps(TEXTS)))
