@@ -1,5 +1,7 @@
 """Naive Bayes text classification that lives in the database."""
 
+# Not lazily: it has to be there before the process forks.
+from nbsql.engines import forks  # noqa: F401
 from nbsql.errors import (
     ConflictError,
     DatabaseError,

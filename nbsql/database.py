@@ -2,12 +2,16 @@
 
 import os
 import re
+from contextlib import closing
 from importlib.util import find_spec
-from typing import Self
+from typing import Any, Self
 
 import sqlalchemy as sa
+lazy import duckdb
+lazy import psycopg
 
 from nbsql import predicting
+from nbsql.engines import addresses
 from nbsql.engines.base import Engine
 from nbsql.engines.installing import NotInstalledError
 from nbsql.errors import DatabaseError, SettingError
@@ -17,12 +21,15 @@ lazy from nbsql.engines.duckdb.engine import DuckEngine
 lazy from nbsql.engines.postgres.engine import PostgresEngine
 lazy from nbsql.engines.postgres.script import script
 lazy from nbsql.engines.trino.engine import TrinoEngine
+lazy from nbsql.engines.trino.local import LocalRunner
 lazy from nbsql.sql import explaining
 
 DEFAULT_DATABASE = "models.duckdb"
 DEFAULT_SCHEMA = "nbsql"
 
-type Connectable = str | os.PathLike[str] | sa.URL | sa.Engine | sa.Connection
+type Connectable = (
+    str | os.PathLike[str] | sa.URL | sa.Engine | sa.Connection | duckdb.DuckDBPyConnection | psycopg.Connection[Any]
+)
 
 
 class Database:
@@ -59,10 +66,18 @@ class Database:
 
     def tokenize(self, text: str) -> dict[str, int]:
         """A text's terms under the default settings, with their counts."""
-        with self._engine.session("read") as session:
-            return {
-                row["term"]: row["count"] for row in session.run(explaining.tokenize, text=predicting.storable(text))
-            }
+        arguments = {"text": predicting.storable(text)}
+        try:
+            with self._engine.session("read") as session:
+                rows = session.run(explaining.tokenize, **arguments)
+        except NotInstalledError:
+            with closing(LocalRunner(models=list)) as runner:
+                rows = runner.run(runner.dialect.routine(explaining.tokenize), arguments)
+        return {row["term"]: row["count"] for row in rows}
+
+    def purge(self) -> None:
+        """Rewrite the database's files, so that nothing that was forgotten or dropped is left in them."""
+        self._engine.purge()
 
     def upgrade(self) -> tuple[str | None, str]:
         """Install the schema, or bring it to this release. Gives the revisions before and after."""
@@ -74,14 +89,27 @@ class Database:
 
 
 def connect(database: Connectable | None = None, *, schema: str | None = None) -> Database:
-    """A DuckDB file's path, a URL, or a SQLAlchemy Engine or Connection.
+    """A DuckDB file's path, a URL, a libpq connection string, a SQLAlchemy Engine, or a connection.
 
-    Nothing is opened or created until a verb needs it. On a Connection, every verb runs in its transaction, which
-    nbsql never commits.
+    Nothing is opened or created until a verb needs it. On a connection of SQLAlchemy, psycopg or DuckDB, every verb
+    runs in its transaction, which nbsql never commits.
     """
     schema = schema_name(schema)
-    target = database if isinstance(database, sa.Engine | sa.Connection) else _url(database)
-    kind = target.get_backend_name() if isinstance(target, sa.URL) else target.dialect.name
+    target: Any = (os.environ.get("NBSQL_DB") or DEFAULT_DATABASE) if database is None else database
+    if isinstance(target, str | os.PathLike | sa.URL):
+        target = addresses.parse(target)
+        kind = target.get_backend_name() if isinstance(target, sa.URL) else "postgresql"
+    elif isinstance(target, sa.Engine | sa.Connection):
+        kind = target.dialect.name
+    elif isinstance(target, duckdb.DuckDBPyConnection):
+        kind = "duckdb"
+    elif isinstance(target, psycopg.Connection):
+        kind = "postgresql"
+    else:
+        raise DatabaseError(
+            "give a path, a URL, a SQLAlchemy Engine, or a connection of SQLAlchemy, psycopg or DuckDB, not a "
+            f"{type(target).__name__}. In async code, connect within SQLAlchemy's AsyncConnection.run_sync"
+        )
     if kind == "duckdb":
         return Database(DuckEngine(target, schema))
     if kind in ("postgresql", "postgres"):
@@ -105,23 +133,3 @@ def schema_name(schema: str | None) -> str:
             f"a schema's name may have up to 63 letters, digits, spaces, _ and -, which {schema!r} has not"
         )
     return schema
-
-
-def _url(database: str | os.PathLike[str] | sa.URL | None) -> sa.URL:
-    if isinstance(database, sa.URL):
-        return database
-    if not isinstance(database, str | os.PathLike | None):
-        raise DatabaseError(
-            f"give a path, a URL, or a SQLAlchemy Engine or Connection, not a {type(database).__name__}"
-        )
-    text = os.fspath(database or os.environ.get("NBSQL_DB") or DEFAULT_DATABASE)
-    if not re.search(r"://|^postgres(ql)?:|(^|\s)(host|dbname|password)=", text):
-        return sa.URL.create("duckdb", database=text)
-    # No message repeats the text, which may hold a password.
-    try:
-        url = sa.make_url(text)
-    except sa.exc.ArgumentError, ValueError:
-        raise DatabaseError("the database is not a URL such as postgresql://user:password@host:5432/name") from None
-    if url.get_backend_name() != "duckdb" and "@" in f"{url.host}{url.database}":
-        raise DatabaseError("the database's URL has a stray @: in a password, write @ as %40 and / as %2F")
-    return url

@@ -119,6 +119,22 @@ def drop(database: Database, printer: Printer, name: str) -> None:
 
 @nbsql.command()
 @options.on_database
+def purge(database: Database, printer: Printer) -> None:
+    """Erase forgotten documents from the database's files.
+
+    What forget and drop delete stays on disk until its space is used again. This rewrites the files without it.
+    Other work on the models waits meanwhile.
+
+    Examples:
+        nbsql purge
+    """
+    with working("Purging"):
+        database.purge()
+    printer.done(f"Purged {database.name}.", database=database.name)
+
+
+@nbsql.command()
+@options.on_database
 def upgrade(database: Database, printer: Printer) -> None:
     """Install nbsql's schema, or bring it to this release.
 

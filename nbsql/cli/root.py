@@ -29,7 +29,7 @@ SECTIONS = {
     "Train": ("train", "sync", "follow", "unfollow", "forget", "configure"),
     "Use": ("classify", "predict", "explain", "tokenize", "terms"),
     "Judge and improve": ("evaluate", "tune", "calibrate", "audit", "report"),
-    "Manage": ("models", "copy", "export", "import", "check", "drop", "upgrade", "sql"),
+    "Manage": ("models", "copy", "export", "import", "check", "drop", "purge", "upgrade", "sql"),
 }
 
 

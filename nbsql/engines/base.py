@@ -1,9 +1,11 @@
 """The seam between the verbs and an engine."""
 
+import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, Literal
@@ -11,7 +13,7 @@ from typing import Any, Literal
 import sqlalchemy as sa
 lazy import pyarrow as pa
 
-from nbsql.errors import SettingError
+from nbsql.errors import DatabaseError, SettingError
 from nbsql.sources.columns import Columns
 from nbsql.sources.rows import Rows
 from nbsql.sql.routine import Definition
@@ -151,12 +153,35 @@ class Engine(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def purge(self) -> None:
+        raise SettingError("Iceberg's old files go with expire_snapshots, within the catalog's own limits on retention")
+
     def require_triggers(self) -> None:
         raise SettingError("following a table needs PostgreSQL, which has triggers; here, run sync after it changes")
 
     def predict_arguments(self, scoring: Scoring) -> list[sa.ColumnElement[Any]]:
         """What follows the model and the text in a call of the SQL function `predict`."""
         raise SettingError("a selectable needs PostgreSQL or DuckDB, which store functions; here, use sql()")
+
+
+_RUNNING: ContextVar[tuple[list[object], ...]] = ContextVar("running", default=())
+
+
+@contextmanager
+def no_nested_write(database: object, write: bool) -> Iterator[None]:
+    """A verb calls the user's code, as a source or an output. A write from there would wait for that verb for ever."""
+    running = [os.getpid(), database]
+    if write and running in _RUNNING.get():
+        raise DatabaseError(
+            "a write cannot start inside another verb on the same database, as from a source or an output function: "
+            "collect the documents, and write them afterwards"
+        )
+    with _RUNNING.set((*_RUNNING.get(), running)):
+        try:
+            yield
+        finally:
+            # A task that the user's code started has a copy of the context, and may outlive the verb.
+            running.clear()
 
 
 def execute(connection: sa.Connection, sql: str) -> sa.CursorResult[Any]:

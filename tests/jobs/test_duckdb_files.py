@@ -1,19 +1,31 @@
+import shutil
+import sqlite3
 import subprocess
 import sys
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 
 import duckdb
 import pytest
 
 import nbsql
 from nbsql.engines.duckdb import files
-from nbsql.engines.duckdb.files import SharedFile
 
 
 def trained(path):
     with nbsql.connect(path) as db:
         db.model("m").train(["aa", "bb"], ["x", "y"])
     return path
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    return trained(tmp_path_factory.mktemp("original") / "models.duckdb")
+
+
+@pytest.fixture
+def path(original, tmp_path):
+    return original.copy_into(tmp_path)
 
 
 @contextmanager
@@ -26,9 +38,8 @@ def held_by_another_process(path, read_only):
         yield
 
 
-def test_one_writer_or_many_readers(tmp_path, monkeypatch):
+def test_one_writer_or_many_readers(path, monkeypatch):
     monkeypatch.setattr(files, "_PATIENCE_SECONDS", 0.1)
-    path = trained(tmp_path / "models.duckdb")
     with nbsql.connect(path) as db:
         model = db.model("m")
         with held_by_another_process(path, False), pytest.raises(nbsql.DatabaseError, match="locked by another"):
@@ -50,7 +61,7 @@ def test_an_idle_process_lets_go_of_the_file(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "renamed", "schema"),
-    [("nbsql", "nbsql", "nbsql.nbsql"), ("NBSQL", "NBSQL", "nbsql.nbsql"), ("models", "o'x y", "nbsql")],
+    [("nbsql", "nbsql", "nbsql.nbsql"), ("NBSQL", "NBSQL", "nbsql.nbsql"), ("memory", "o'x y", "nbsql")],
 )
 def test_any_client_can_score_whatever_the_file_is_called(tmp_path, name, renamed, schema):
     path = trained(tmp_path / f"{name}.duckdb").rename(tmp_path / f"{renamed}.duckdb")
@@ -80,10 +91,71 @@ def test_a_file_that_is_no_database_is_left_alone(tmp_path):
         assert path.read_text() == "label,text\nx,precious\n"
 
 
-def test_closing_frees_the_handle_in_the_closing_thread(tmp_path):
-    file = SharedFile(str(tmp_path / "m.duckdb"), {})
-    with file.connection(write=True):
-        handle = file._handle
-    file.release()
-    # This name, and the argument.
-    assert sys.getrefcount(handle) == 2
+def test_a_sqlite_file_is_refused_with_no_extension_looked_for(tmp_path):
+    with closing(sqlite3.connect(path := tmp_path / "app.db")) as other:
+        other.execute("CREATE TABLE t (a)")
+    before = path.read_bytes()
+    # A download would be from this folder, so none leaves the machine.
+    url = f"duckdb:///{path}?autoinstall_extension_repository={tmp_path}&custom_extension_repository={tmp_path}"
+    for verb in (nbsql.Database.models, nbsql.Database.upgrade):
+        with pytest.raises(nbsql.DatabaseError, match="not a valid DuckDB database"):
+            verb(nbsql.connect(url))
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("read_only", [True, False])
+def test_the_file_is_free_as_soon_as_a_verb_returns(path, read_only):
+    model = nbsql.connect(path).model("m")
+    for verb in (lambda: model.classify("aa"), lambda: model.train(["cc"], ["z"])):
+        verb()
+        with duckdb.connect(path, read_only=read_only) as client:
+            assert client.execute("SELECT count(*) FROM nbsql.models").fetchall() == [(1,)]
+
+
+@pytest.mark.parametrize("read_only", [True, False])
+def test_a_connection_to_the_same_file_keeps_its_settings_and_its_lock(path, read_only):
+    with duckdb.connect(path, read_only=read_only) as mine, nbsql.connect(path) as db:
+        settings = mine.execute("FROM duckdb_settings()").fetchall()
+        assert db.model("m").classify("bb") == "y"
+        if read_only:
+            with pytest.raises(nbsql.DatabaseError, match="close that connection"):
+                db.model("m").train(["cc"], ["z"])
+        else:
+            db.model("m").train(["cc"], ["z"])
+            assert mine.execute("SELECT documents FROM nbsql.models").fetchall() == [(3,)]
+        assert mine.execute("FROM duckdb_settings()").fetchall() == settings
+        writer = [sys.executable, "-c", "import sys, duckdb; duckdb.connect(sys.argv[1])", path]
+        assert "lock" in subprocess.run(writer, capture_output=True, text=True).stderr
+
+
+@pytest.mark.parametrize("link", [False, True])
+def test_a_file_that_is_swapped_under_a_busy_reader_is_read_at_once(path, tmp_path, link):
+    with nbsql.connect(new := shutil.copy(path, tmp_path / "new.duckdb")) as db:
+        db.model("m").train(["aa aa aa"], ["new"])
+    if link:
+        path.symlink_to(path.rename(tmp_path / "old.duckdb"))
+        (tmp_path / "link").symlink_to(new)
+    model, labels = nbsql.connect(path).model("m"), []
+
+    def swap(table):
+        (tmp_path / ("link" if link else "new.duckdb")).replace(path)
+        labels.extend([*table["label"].to_pylist(), pool.submit(model.classify, "aa").result(60)])
+
+    with ThreadPoolExecutor(1) as pool:
+        model.predict(["aa"], output=swap)
+    assert [*labels, model.classify("aa")] == ["x", "new", "new"]
+
+
+def test_a_writer_gets_its_turn_among_busy_readers(path):
+    model = nbsql.connect(path).model("m")
+
+    def read():
+        while not (writes and all(write.done() for write in writes)):
+            assert model.classify("bb") == "y"
+
+    writes = []
+    with ThreadPoolExecutor(5) as pool:
+        reads = [pool.submit(read) for _ in range(3)]
+        writes += [pool.submit(model.train, ["cc"], ["z"], ids=[id]) for id in "ab"]
+    assert [job.exception() for job in reads + writes] == [None] * 5
+    assert model.info().documents == 4

@@ -1,32 +1,44 @@
-"""kill -9 at random moments: twenty for each verb with NBSQL_TEST_FULL=1, and otherwise two."""
+"""kill -9 in the middle of a write: ten times for each verb with NBSQL_TEST_FULL=1, and otherwise once."""
 
 import random
 import subprocess
 import sys
 import time
-from collections import Counter
 from pathlib import Path
 
 import pytest
-from job_helpers import FULL, many
+from job_helpers import FULL, connect, many
 from support.places import Place
 from support.postgres import PostgresServer
 
-POINTS = 20 if FULL else 2
+POINTS = 10 if FULL else 1
 BEFORE, AFTER = many(1, 1500), many(500, 2500)
 
-# It imports and compiles the install first, so that the kills fall in the verb itself.
+# No other process can see into a DuckDB transaction, so the client says when one has made its first change.
 CLIENT = """
 import sys, nbsql
+from nbsql.engines.duckdb.runner import DuckRunner
+
+def execute(runner, sql, plain=DuckRunner.execute):
+    rows = plain(runner, sql)
+    if getattr(runner, "has_written", False):
+        DuckRunner.execute = plain
+        print("writing", flush=True)
+    return rows
+
+DuckRunner.execute = execute
 url, verb, query = sys.argv[1:]
-if verb == "upgrade":
-    nbsql.install_script() if url.startswith("postgres") else nbsql.connect(":memory:").upgrade()
 db = nbsql.connect(url)
-db.models()
-print("ready", flush=True)
 db.upgrade() if verb == "upgrade" else getattr(db.model("m"), verb)(query=query, id="id")
 db.close()
 print("done", flush=True)
+"""
+
+# A lock that a transaction takes as it changes the documents, or as it creates the tables.
+WRITING = """
+SELECT 1 FROM pg_locks JOIN pg_database ON pg_database.oid = database AND datname = current_database()
+WHERE granted AND CASE WHEN to_regclass('nbsql._documents') IS NULL THEN mode = 'AccessExclusiveLock'
+    ELSE relation = to_regclass('nbsql._documents') AND mode = 'RowExclusiveLock' END
 """
 
 # One statement, since the commit of a killed client may still land.
@@ -47,9 +59,19 @@ INSTALL = {
 def start(place, verb):
     place.db.close()
     command = [sys.executable, "-c", CLIENT, place.url, verb, AFTER]
-    client = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
-    assert client.stdout.readline() == "ready\n"
-    return client
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
+
+
+def is_seen_writing(place, client):
+    """Waits until it is, or has ended."""
+    if place.engine == "duckdb":
+        return client.stdout.readline() == "writing\n"
+    with connect(place.url) as watcher:
+        while client.poll() is None:
+            if watcher.execute(WRITING).fetchall():
+                return True
+            time.sleep(0.002)
+    return False
 
 
 def reset(place, verb):
@@ -69,26 +91,32 @@ def kill_at_random(place, verb, kill):
     reset(place, verb)
     before = state()
     with start(place, verb) as client:
+        is_seen_writing(place, client)
         began = time.monotonic()
         assert client.stdout.readline() == "done\n"
         duration = time.monotonic() - began
-    after, chance, outcomes = state(), random.Random(verb), Counter()
+    after, chance, landed, late = state(), random.Random(verb), 0, 0
     assert before != after
-    for point in range(POINTS):
+    while landed < POINTS:
+        assert late < 10, "the kills keep missing the write"
         reset(place, verb)
         with start(place, verb) as client:
-            time.sleep(duration * 1.1 * (point + chance.random()) / POINTS)
+            had_begun = is_seen_writing(place, client)
+            time.sleep(duration * (landed + chance.random()) / POINTS / 2**late)
             kill(client)
         found = state()
         assert found in (before, after)
-        outcomes["before" if found == before else "after"] += 1
+        if had_begun and found == before:
+            assert client.returncode != 0
+            landed, late = landed + 1, 0
+        else:
+            late += 1
         if verb == "upgrade":
             place.db.upgrade()
         else:
             assert not any(place.db.model("m").check().column("mismatches"))
             getattr(place.db.model("m"), verb)(query=AFTER, id="id")
         assert state() == after
-    print(place.engine, verb, dict(outcomes))
 
 
 @pytest.mark.parametrize("verb", ["train", "sync", "upgrade"])

@@ -3,55 +3,96 @@
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import duckdb
 import sqlalchemy as sa
+lazy from duckdb_sqlalchemy.alembic_impl import DuckDBImpl
 
-from nbsql.engines import installing
-from nbsql.engines.base import Access, Engine, Scoring, Session, execute, quoted
+from nbsql.engines import forks, installing
+from nbsql.engines.base import Access, Engine, Scoring, Session, execute, no_nested_write, quoted
 from nbsql.engines.duckdb.dialect import DIALECT
-from nbsql.engines.duckdb.files import MEMORY, shared_file
+from nbsql.engines.duckdb.files import INHERITED, MEMORY, InMemory, SharedFile, shared_file
 from nbsql.engines.duckdb.runner import DuckRunner
 from nbsql.engines.duckdb.session import DuckSession
 from nbsql.errors import ConflictError, DatabaseError
 from nbsql.sql.dialect import fill
 lazy from nbsql.engines.duckdb import definitions
 
-_CALLERS_WRITERS = threading.RLock()
+type Target = sa.URL | sa.Engine | sa.Connection | duckdb.DuckDBPyConnection
+
+_CALLERS_WRITERS: dict[int, threading.RLock] = {}
+"""For each process, since a fork would copy a lock that is held."""
+
+_UNUSUAL_SETTINGS = """
+SELECT CASE
+    WHEN current_setting('default_collation') <> '' THEN 'default_collation'
+    WHEN current_setting('default_order') NOT ILIKE 'asc%' THEN 'default_order'
+    WHEN current_setting('default_null_order') NOT ILIKE 'nulls_last' THEN 'default_null_order'
+    WHEN current_setting('integer_division') THEN 'integer_division'
+END
+"""
 
 
 class DuckEngine(Engine):
-    def __init__(self, database: sa.URL | sa.Engine | sa.Connection, schema: str) -> None:
+    def __init__(self, database: Target, schema: str) -> None:
         self.schema = schema
+        self._target = database
+        self._file: SharedFile | InMemory | None = None
+        self._path: str | None = None
+        if isinstance(database, duckdb.DuckDBPyConnection):
+            self.name = "the DuckDB connection"
+            return
         url = database if isinstance(database, sa.URL) else database.engine.url
-        self.name = url.database or MEMORY
-        self._callers = None if isinstance(database, sa.URL) else database
-        self._file = shared_file(self.name, dict(url.query)) if self._callers is None else None
-        self._writers = self._file.writers if self._file else _CALLERS_WRITERS
+        # What follows a question mark may be a token.
+        self.name = (url.database or MEMORY) if url is database else (url.database or MEMORY).partition("?")[0]
+        self._config = dict(url.query)
+        if url is database and self.name == MEMORY:
+            self._file = InMemory(self._config)
+        elif url is database:
+            self._path = str(Path(self.name).expanduser().absolute())
 
-    def _is_absent(self) -> bool:
-        return self._file is not None and self.name != MEMORY and not os.path.exists(self._file.path)
+    def _our_file(self) -> SharedFile | InMemory | None:
+        """Looked up for each verb: a link may have come to lead elsewhere, or the process may have forked."""
+        file = self._file = self._file if self._path is None else shared_file(self._path, self._config)
+        return file
+
+    def _require_file(self) -> None:
+        if self._path is not None and not os.path.exists(self._path):
+            raise installing.NotInstalledError(self.name, self.schema)
 
     @contextmanager
     def _connection(self, write: bool) -> Iterator[tuple[Any, bool]]:
         """The driver's connection, and whether it is in a transaction of the caller's."""
-        if self._file:
-            with self._file.connection(write) as native:
-                yield native, False
-        elif isinstance(self._callers, sa.Connection):
-            execute(self._callers, "SELECT 1")
-            yield self._callers.connection.driver_connection, self._callers.get_isolation_level() != "AUTOCOMMIT"
-        else:
-            assert self._callers is not None
-            with self._callers.connect() as connection:
-                yield connection.connection.driver_connection, False
+        file, target = self._our_file(), self._target
+        with no_nested_write(file or target, write), ExitStack() as stack:
+            if file:
+                yield stack.enter_context(file.connection(write)), False
+                return
+            if write:
+                stack.enter_context(_CALLERS_WRITERS.setdefault(os.getpid(), threading.RLock()))
+            native: Any = target
+            if isinstance(target, sa.Engine):
+                native = stack.enter_context(target.connect()).connection.driver_connection
+            elif isinstance(target, sa.Connection):
+                execute(target, "SELECT 1")
+                native = target.connection.driver_connection
+            if os.getpid() != forks.FIRST_PROCESS:
+                for (path,) in native.execute("SELECT path FROM duckdb_databases() WHERE NOT readonly").fetchall():
+                    if path and forks.is_inherited(path):
+                        raise DatabaseError(f"{path} {INHERITED}")
+            # Outside a transaction, each statement has an id of its own.
+            first, second = (native.execute("SELECT txid_current()").fetchall() for _ in range(2))
+            yield native, first == second
 
     @contextmanager
     def _transaction(self, write: bool) -> Iterator[DuckRunner]:
-        with _translated(), self._writers if write else nullcontext(), self._connection(write) as (native, callers):
+        with _translated(), self._connection(write) as (native, callers):
+            if setting := native.execute(_UNUSUAL_SETTINGS).fetchall()[0][0]:
+                raise DatabaseError(f"DuckDB's setting {setting} would change nbsql's results: RESET it")
             runner = DuckRunner(native, self.schema)
             if not callers:
                 runner.execute("BEGIN")
@@ -75,8 +116,8 @@ class DuckEngine(Engine):
 
     @contextmanager
     def session(self, access: Access, *, one_statement: bool = False) -> Iterator[Session]:
-        if access != "create" and self._is_absent():
-            raise installing.NotInstalledError(self.name, self.schema)
+        if access != "create":
+            self._require_file()
         with self._transaction(access != "read") as runner:
             revision = self._revision(runner)
             if revision is None and access == "create":
@@ -101,13 +142,13 @@ class DuckEngine(Engine):
         return revision, installing.HEAD
 
     def _install(self, runner: DuckRunner) -> None:
-        import duckdb_sqlalchemy.alembic_impl  # noqa: F401
-
         runner.has_written = True
         runner.execute(f"CREATE SCHEMA IF NOT EXISTS {runner.schema}")
         ambiguous = runner.catalog.lower() == self.schema.lower()
         spelled = f"{runner.catalog}.{self.schema}" if ambiguous else self.schema
-        if revisions := installing.revisions_sql("duckdb", spelled, self._revision(runner)):
+        # With the driver's name, since the package duckdb-engine has a dialect called duckdb too.
+        dialect = f"{DuckDBImpl.__dialect__}+duckdb_sqlalchemy"
+        if revisions := installing.revisions_sql(dialect, spelled, self._revision(runner)):
             runner.execute(revisions)
         # Stored SQL leaves the catalog out where it can, so that the file can be renamed.
         schema = runner.schema if ambiguous else quoted(self.schema)
@@ -121,6 +162,13 @@ class DuckEngine(Engine):
             sa.literal_column(f"top := {scoring.top}"),
             sa.literal_column(f"min_probability := {scoring.min_probability or 0}"),
         ]
+
+    def purge(self) -> None:
+        if (file := self._our_file()) is None:
+            raise DatabaseError("purge replaces the file: close your connection, and give nbsql.connect the path")
+        self._require_file()
+        with _translated(), no_nested_write(file, write=True):
+            file.purge()
 
     def close(self) -> None:
         if self._file:

@@ -9,7 +9,9 @@ import sqlalchemy as sa
 
 from nbsql import errors
 from nbsql.engines import installing
-from nbsql.engines.base import Access, Engine, Scoring, Session, execute, printable, quoted
+from nbsql.engines.base import Access, Engine, Scoring, Session, no_nested_write, quoted
+from nbsql.engines.postgres import purging
+from nbsql.engines.postgres.connections import Connections, Target
 from nbsql.engines.postgres.session import PostgresSession
 lazy from nbsql.engines.postgres import script
 
@@ -23,64 +25,37 @@ _ERRORS = {state: error for error, state in SQLSTATES.items()} | dict.fromkeys((
 
 
 class PostgresEngine(Engine):
-    def __init__(self, database: sa.URL | sa.Engine | sa.Connection, schema: str) -> None:
+    def __init__(self, database: Target, schema: str) -> None:
         self.schema = schema
-        self._owns_engine = isinstance(database, sa.URL)
-        if isinstance(database, sa.URL):
-            # Prepared statements belong to a server connection, which PgBouncer may hand to someone else.
-            options = {"prepare_threshold": None, "client_encoding": "UTF8"}
-            url = database.set(drivername="postgresql+psycopg")
-            database = sa.create_engine(url, connect_args=options, isolation_level="AUTOCOMMIT", max_overflow=-1)
-        elif database.dialect.driver != "psycopg":
-            raise errors.DatabaseError(f"nbsql needs psycopg 3 (postgresql+psycopg://), not {database.dialect.driver}")
-        self._database = database
-        self.name = printable(database.engine.url.set(drivername="postgresql"))
+        self._connections = Connections(database)
+        self.name = self._connections.name
         self._is_current = False
 
     @contextmanager
-    def _transaction(
-        self, access: Access, one_statement: bool = False
-    ) -> Iterator[tuple[sa.Connection, PostgresSession]]:
+    def _transaction(self, access: Access, one_statement: bool = False) -> Iterator[PostgresSession]:
+        is_pool = self._connections.is_pool
         with self._translated(), ExitStack() as stack:
-            callers = isinstance(self._database, sa.Connection)
-            connection = (
-                self._database if isinstance(self._database, sa.Connection) else stack.enter_context(self._connect())
-            )
-            native: psycopg.Connection[Any] = connection.connection.driver_connection  # type: ignore[assignment]
-            session = PostgresSession(connection, self.schema)
-            if callers and not native.autocommit:
-                # Begin the caller's transaction, so that what follows is a savepoint in it and never a commit.
-                execute(connection, "SELECT 1")
-            if not (one_statement and native.autocommit):
+            # A read on a connection of its own is in no writer's way.
+            if access != "read" or not is_pool:
+                stack.enter_context(no_nested_write(self.name, write=access != "read"))
+            native = stack.enter_context(self._connections.connection())
+            session = PostgresSession(native, self.schema)  # type: ignore[arg-type]
+            if not (one_statement and native.pgconn.transaction_status == psycopg.pq.TransactionStatus.IDLE):
                 stack.enter_context(native.transaction())
-                if not callers:
+                if is_pool:
                     # Whatever the server's default, a writer that waited its turn must see the one before it.
                     level = "REPEATABLE READ READ ONLY" if access == "read" else "READ COMMITTED"
                     session.fetch(f"SET TRANSACTION ISOLATION LEVEL {level}")
-            yield connection, session
+            yield session
             session.drop_stages()
 
     @contextmanager
-    def _connect(self) -> Iterator[sa.Connection]:
-        assert isinstance(self._database, sa.Engine)
-        with self._database.connect() as connection:
-            native: psycopg.Connection[Any] = connection.connection.driver_connection  # type: ignore[assignment]
-            try:
-                yield connection
-            finally:
-                if native.closed:
-                    connection.invalidate()
-                    if self._owns_engine:
-                        # The server has gone away, and the pool's other connections with it.
-                        self._database.dispose()
-
-    @contextmanager
     def session(self, access: Access, *, one_statement: bool = False) -> Iterator[Session]:
-        with self._transaction(access, one_statement) as (connection, session):
+        with self._transaction(access, one_statement) as session:
             if not (one_statement and self._is_current):
                 revision = self._revision(session)
                 if revision is None and access == "create":
-                    self._upgrade(connection, session, only_if_absent=True)
+                    self._upgrade(session, only_if_absent=True)
                 else:
                     installing.require_head(revision, self.name, self.schema)
                     self._is_current = True
@@ -98,10 +73,10 @@ class PostgresEngine(Engine):
         return str(versions[0]["version_num"]) if versions else None
 
     def upgrade(self) -> tuple[str | None, str]:
-        with self._transaction("create") as (connection, session):
-            return self._upgrade(connection, session), installing.HEAD
+        with self._transaction("create") as session:
+            return self._upgrade(session), installing.HEAD
 
-    def _upgrade(self, connection: sa.Connection, session: PostgresSession, only_if_absent: bool = False) -> str | None:
+    def _upgrade(self, session: PostgresSession, only_if_absent: bool = False) -> str | None:
         session.fetch("SELECT pg_advisory_xact_lock(hashtext('nbsql install'), hashtext($1))", self.schema)
         revision = self._revision(session)
         installing.refuse_newer(revision, self.name)
@@ -116,8 +91,12 @@ class PostgresEngine(Engine):
         return [sa.literal(scoring.top, sa.Integer), sa.literal(scoring.min_probability, sa.Double)]
 
     def close(self) -> None:
-        if self._owns_engine and isinstance(self._database, sa.Engine):
-            self._database.dispose()
+        self._connections.close()
+
+    def purge(self) -> None:
+        with self._transaction("write", one_statement=True) as session:
+            installing.require_head(self._revision(session), self.name, self.schema)
+            purging.purge(session, self.schema)
 
     def _advice_on_grants(self, denied: str) -> str:
         training = f"{self.schema}.grant_training"

@@ -1,5 +1,6 @@
 """Talking to the coordinator."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -11,6 +12,7 @@ import trino.dbapi
 import trino.exceptions
 from trino.sqlalchemy.dialect import TrinoDialect
 
+from nbsql.engines import forks
 from nbsql.engines.base import Row, printable
 from nbsql.errors import DatabaseError
 
@@ -33,6 +35,7 @@ class Client:
         self.name = printable(url)
         self._own_session = isinstance(database, sa.URL)
         self._options = _of_url(url) if isinstance(database, sa.URL) else _of_engine(database.engine)
+        self._process = forks.FIRST_PROCESS
         self.catalog: str = self._options["catalog"]
         if self.catalog in (None, "system"):
             raise DatabaseError("a Trino URL must name an Iceberg catalog, as in trino://user@host:8080/catalog")
@@ -42,6 +45,10 @@ class Client:
     @contextmanager
     def cursor(self, sql: str, properties: Mapping[str, str] | None = None) -> Iterator[Any]:
         """A running statement, which is cancelled if it is left unfinished."""
+        if self._process != os.getpid():
+            # Its idle sockets are the parent's too. Closing them here tells the server nothing, and it opens new ones.
+            self._options["http_session"].close()
+            self._process = os.getpid()
         all_properties = {**(properties or {}), **(self._options.get("session_properties") or {})}
         options: dict[str, Any] = self._options | {"schema": self.users_schema, "session_properties": all_properties}
         try:

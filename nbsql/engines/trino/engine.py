@@ -79,7 +79,8 @@ class TrinoEngine(Engine):
             version.generation += 1
         except DatabaseError as error:
             raise DatabaseError(
-                f"{error}. The write may or may not have been committed: running it again is safe"
+                f"{error}. The write may or may not have been committed: look at the model before adding rows with no "
+                "ids again. Any other write is safe to repeat"
             ) from error
 
     def _is_overtaken(self, runner: TrinoRunner) -> bool:
@@ -106,7 +107,7 @@ class TrinoEngine(Engine):
             if all(v.generation == version.generation for v in self._pin()[1] if v.model_id == version.model_id):
                 raise DatabaseError(
                     f"the write is committed, but deleting what it superseded failed: {error}. "
-                    "Run it again, or run nbsql upgrade, to finish that"
+                    "Run nbsql upgrade to finish that"
                 ) from error
 
     def upgrade(self) -> tuple[str | None, str]:

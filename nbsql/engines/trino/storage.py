@@ -52,7 +52,8 @@ class Version:
 
 
 def version_of(stored: Row) -> Version:
-    row = None if stored["model"] is None else {name: stored[name] for name in MODELS.columns}
+    """Until it is upgraded, the table of an earlier release lacks some columns."""
+    row = None if stored["model"] is None else {name: stored.get(name) for name in MODELS.columns}
     return Version(stored["model_id"], stored["generation"], row, stored["batches"])
 
 
