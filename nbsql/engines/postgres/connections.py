@@ -93,7 +93,7 @@ class Connections:
         while True:
             with engine.connect() as connection:
                 native = _native(connection)
-                if forks.is_inherited(native.fileno()):
+                if not native.closed and forks.is_inherited(native.fileno()):
                     # Cut off from the socket first, since closing a connection tells the server to end the session.
                     with open(os.devnull) as nothing:
                         os.dup2(nothing.fileno(), native.fileno(), inheritable=False)
