@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict
 
 lazy import pyarrow as pa
 
@@ -45,6 +45,13 @@ _IN_DATABASE = ("table", "query", "term", "count")
 type Opener = Callable[[Session], Source]
 
 
+class _AlreadyOpen(NamedTuple):
+    rows: Rows
+
+    def __call__(self, session: Session) -> Source:
+        return self.rows
+
+
 def split(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The source's options that are given, and the rest."""
     ours = {k: v for k, v in options.items() if k in SourceOptions.__annotations__}
@@ -67,7 +74,7 @@ def opener(source: Any, options: dict[str, Any], *, labelled: bool, labels: Any 
                 "to label this as a text, use classify(text) or predict([text])"
             )
         rows = read_rows(source, labelled=labelled, labels=labels, keep=keep, **options)
-        return lambda session: rows
+        return _AlreadyOpen(rows)
     for name in (options.keys() - {*_FOR_COLUMNS, *_IN_DATABASE, "progress"}) | (
         {"labels"} if labels is not None else set()
     ):
@@ -76,13 +83,13 @@ def opener(source: Any, options: dict[str, Any], *, labelled: bool, labels: Any 
 
 
 @contextmanager
-def naming_files(source: Source) -> Iterator[None]:
+def naming_files(open_source: Opener) -> Iterator[None]:
     """An engine knows a row only by its position. Where there are several files, its errors get the file and line."""
     try:
         yield
     except SourceError as error:
-        if isinstance(source, Rows):
-            error.args = (source.located(str(error)),)
+        if isinstance(open_source, _AlreadyOpen):
+            error.args = (open_source.rows.located(str(error)),)
         raise
 
 
