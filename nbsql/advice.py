@@ -5,13 +5,12 @@ import warnings
 from collections.abc import Iterable
 
 from nbsql.display.wording import inert
-from nbsql.engines.base import Row, Session, Source
+from nbsql.engines.base import Source
 from nbsql.errors import NbsqlWarning
 from nbsql.sources import Rows
-from nbsql.sql import changes
+from nbsql.sql.labels import LOOK_ALIKE
 
 _LISTED = 10
-_FEW_DOCUMENTS = 10
 
 
 def warn(notes: Iterable[str]) -> None:
@@ -29,14 +28,8 @@ def on_unknown_labels(labels: set[str]) -> list[str]:
     return [f"The model lacks these labels, so their documents count as errors: {listed}."] if labels else []
 
 
-def on_repeats(session: Session, model: str, report: Row) -> list[str]:
-    """For rows with no ids. The count reads every document, so it is taken only after a write of some size."""
-    added, documents = report["added"], report["documents"]
-    if not max(_FEW_DOCUMENTS, documents / 10) <= added < documents:
-        return []
-    repeats = session.run(changes._repeats, model=model, newest=added)[0]["documents"]
-    note = (
-        f"{repeats:,} of the added documents have the text of an earlier one, and now count twice. "
-        "If this is a corrected copy of what was trained, run sync with it to keep only this copy."
-    )
-    return [note] if 2 * repeats > added else []
+def on_write(source: Source, from_database: list[str]) -> list[str]:
+    """A reader sees labels that look alike within its source, and so does the database."""
+    notes = on_source(source)
+    is_told = any(note.endswith(LOOK_ALIKE) for note in notes)
+    return [*notes, *(note for note in from_database if not (is_told and note.endswith(LOOK_ALIKE)))]

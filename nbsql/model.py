@@ -18,7 +18,7 @@ from nbsql.settings import Settings, as_arguments
 from nbsql.source_options import SourceOptions
 from nbsql.sources import frames
 from nbsql.sources.columns import Column
-from nbsql.sql import calibration, configuring, evaluation, explaining, held_out, lifecycle, opening, tuning
+from nbsql.sql import calibration, changes, configuring, evaluation, explaining, held_out, lifecycle, opening, tuning
 from nbsql.sql.routine import Definition
 lazy from nbsql import transfer
 lazy from nbsql.report import write_report
@@ -43,19 +43,30 @@ class Model:
     def train(
         self,
         source: Any = None,
-        labels: Iterable[Any] | None = None,
+        labels: Any = None,
         *,
+        replace: bool = False,
+        allow_repeats: bool = False,
         tune: bool = False,
         metric: str | None = None,
         **options: Unpack[TrainOptions],
     ) -> WriteReport:
         """Create the model or add to it. A document whose id was trained before is replaced.
 
+        With `replace`, the source becomes the whole model. Rows with no ids are refused if the model has most of their
+        texts, unless `allow_repeats` is given. A string with one label is one document.
+
         With `tune`, the settings that are not given are then searched, by `metric`, and the model is calibrated.
         """
         if metric is not None and not tune:
             raise SettingError("--metric (metric=) goes with --tune (tune=True)")
-        return self._write("train", source, labels, dict(options), (metric or "accuracy") if tune else None)
+        is_one_label = isinstance(labels, str) or not isinstance(labels, Iterable | None)
+        if isinstance(source, str) and is_one_label:
+            if not predicting.is_one_text(source):
+                raise SettingError(f"{source} is a file's name: for its column of labels, write label={labels!r}")
+            source, labels = [source], [labels]
+        verb, tuned_by = "replace" if replace else "train", (metric or "accuracy") if tune else None
+        return self._write(verb, source, labels, dict(options), tuned_by, allow_repeats=bool(allow_repeats) or None)
 
     def sync(
         self,
@@ -63,10 +74,14 @@ class Model:
         labels: Iterable[Any] | None = None,
         *,
         allow_shrink: bool = False,
+        dry_run: bool = False,
         **options: Unpack[TrainOptions],
     ) -> WriteReport:
-        """Make the model equal to the source. One that would lose more than half of it needs `allow_shrink`."""
-        return self._write("sync", source, labels, dict(options), allow_shrink=allow_shrink)
+        """Make the model equal to the source, or with `dry_run` only report what that would change.
+
+        Losing over half of the documents, the labels or the vocabulary needs `allow_shrink`.
+        """
+        return self._write("sync", source, labels, dict(options), allow_shrink=allow_shrink, dry_run=dry_run)
 
     def forget(self, *ids: Any, query: str | None = None) -> WriteReport:
         """Remove documents, given as ids, one iterable of ids, or a query of them."""
@@ -77,7 +92,7 @@ class Model:
         with self._engine.session("write") as session:
             source = source_options.of_ids(session, ids, query)
             report, _ = session.write(source, None, model=self.name, verb="forget")
-        return WriteReport(self._engine.name, self.name, **report)
+        return self._report(report)
 
     def follow(
         self, name: str | None = None, /, *, allow_shrink: bool = False, **options: Unpack[TrainOptions]
@@ -96,7 +111,7 @@ class Model:
             session.unfollow(self.name)
 
     def configure(self, **settings: Unpack[Settings]) -> Record:
-        """Change settings with no retraining, which clears the calibration. Gives the model's `info`."""
+        """Change settings with no retraining. A change clears the calibration. Gives the model's `info`."""
         if arguments := as_arguments(settings):
             self._run("write", configuring.configure, **arguments)
         return self.info()
@@ -288,9 +303,8 @@ class Model:
         """Create the model from a file that `export` wrote, on any engine."""
         stored, rows = transfer.read_model(Path(path))
         with self._engine.session("create") as session:
-            return WriteReport(
-                self._engine.name, self.name, **transfer.import_model(session, self.name, stored, rows, replace)
-            )
+            report = transfer.import_model(session, self.name, stored, rows, replace)
+        return self._report(report)
 
     def check(self, *, repair: bool = False) -> Records:
         """How many rows of each derived part disagree with the occurrences. With `repair`, they are then rebuilt."""
@@ -313,12 +327,16 @@ class Model:
         with self._engine.session("create") as session:
             opened = open_source(session)
             report, board = session.write(opened, tune, model=self.name, verb=verb, **arguments)
-            notes = advice.on_source(opened)
-            if verb == "train" and id_mode(opened) == "none":
-                notes = [*notes, *advice.on_repeats(session, self.name, report)]
-        advice.warn(notes)
+            is_file = isinstance(source, str | os.PathLike) or hasattr(source, "read")
+            if is_file and changes.NO_ROWS in report["notes"] and not report["documents"]:
+                raise SourceError("the file is empty, or has no labelled rows, so there is nothing to train")
+        report["notes"] = advice.on_write(opened, report["notes"])
         leaderboard = Records(board[0], board) if board else None
-        return WriteReport(self._engine.name, self.name, **report, notes=notes, leaderboard=leaderboard)
+        return self._report(report, leaderboard=leaderboard, dry_run=bool(arguments.get("dry_run")))
+
+    def _report(self, report: Row, **more: Any) -> WriteReport:
+        advice.warn(report["notes"])
+        return WriteReport(self._engine.name, self.name, **report, **more)
 
     def _evaluate_and_audit(self, top: int) -> tuple[Evaluation, Records]:
         """From one pass, for the report."""

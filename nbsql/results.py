@@ -121,8 +121,10 @@ class WriteReport:
     """Ids that `forget` was given and the model did not have."""
     documents: int
     notes: list[str] = field(default_factory=list)
-    """What the user should know of how the source was read."""
+    """What the user should know of the source and of the model that it made."""
     leaderboard: Records | None = None
+    dry_run: bool = False
+    """Nothing was changed: the counts are what they would have been."""
 
     def __repr__(self) -> str:
         return "\n".join(map(wording.inert, [wording.written(self), *wording.tuned(self.leaderboard), *self.notes]))

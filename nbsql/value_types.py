@@ -18,17 +18,19 @@ class Spelling(NamedTuple):
     parse: Callable[[str], object]
 
 
-def _integer(digits: int) -> Spelling:
-    return Spelling(f"^(0|-?[1-9][0-9]{{0,{digits - 1}}})$", int)
+def _integer(bits: int) -> Spelling:
+    """Up to the type's limit, rounded down to one significant digit."""
+    first, *rest = str(2 ** (bits - 1))
+    return Spelling(f"^(0|-?[1-9][0-9]{{0,{len(rest) - 1}}}|-?[1-{int(first) - 1}][0-9]{{{len(rest)}}})$", int)
 
 
 _FRACTION = "^-?(0|[1-9][0-9]{0,14})([.][0-9]{0,14}[1-9])?$"
 
 SPELLINGS: dict[ValueType, Spelling] = {
     "text": Spelling("", str),
-    "smallint": _integer(4),
-    "integer": _integer(9),
-    "bigint": _integer(18),
+    "smallint": _integer(16),
+    "integer": _integer(32),
+    "bigint": _integer(64),
     "boolean": Spelling("^(true|false)$", "true".__eq__),
     "double precision": Spelling(_FRACTION, float),
     "numeric": Spelling(_FRACTION, Decimal),

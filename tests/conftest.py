@@ -25,7 +25,7 @@ TRINO = pytest.param(
 
 def pytest_configure(config):
     # Many tests need no more than a document or two. Those of these notes ask for them with pytest.warns.
-    for note in ("The model has only one label", "The source has no labelled", "The model lacks these labels"):
+    for note in ("The model has", "The source has no labelled", "The model lacks these"):
         config.addinivalue_line("filterwarnings", f"ignore:{note}:nbsql.errors.NbsqlWarning")
 
 

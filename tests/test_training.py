@@ -116,7 +116,7 @@ def test_with_no_ids_a_source_is_known_by_its_content(place, model):
     place.table("t", "text TEXT, label TEXT", rows[::-1])
     assert model.train(rows).added == 3
     assert model.train(table="t").unchanged == 3
-    assert model.train([("aa", "y"), ("aa", "x"), ("bb", "x")]).added == 3
+    assert model.train([("aa", "y"), ("aa", "x"), ("bb", "x")], allow_repeats=True).added == 3
 
 
 @pytest.mark.parametrize("weight", [-1, float("nan"), float("inf"), 1e12])
@@ -138,15 +138,6 @@ def test_labels_of_mixed_types_come_back_as_text(model):
     assert model.classify(["aa", "bb"]) == [1, 2]
     model.train(["cc"], ["007"])
     assert model.classify(["aa", "cc"]) == ["1", "007"]
-
-
-def test_a_corrected_copy_of_a_source_with_no_ids_is_pointed_out(model):
-    texts = [f"w{n}" for n in range(20)]
-    assert model.train(texts, ["x", "y"] * 10).notes == []
-    with pytest.warns(nbsql.errors.NbsqlWarning):
-        [note] = model.train([*texts[1:], "new"], ["y", "x"] * 10).notes
-    assert note.startswith("19 of the added documents")
-    assert model.train([f"v{n}" for n in range(20)], ["x", "y"] * 10).notes == []
 
 
 @pytest.mark.core

@@ -15,6 +15,8 @@ lazy from nbsql.database import Database
 @options.model
 @options.labelled_source
 @options.settings
+@click.option("--replace", is_flag=True, help="The source becomes the whole model; its settings stay.")
+@click.option("--allow-repeats", is_flag=True, help="Add rows with no ids even if the model has most of them already.")
 @click.option("--tune", is_flag=True, help="Then search the settings that are not given, and calibrate.")
 @options.metric
 @options.on_database
@@ -22,7 +24,8 @@ def train(database: Database, printer: Printer, name: str, **chosen: Any) -> Non
     """Create a model, or add documents to it.
 
     SOURCE is a file, a folder with a folder for each label, or - for stdin; or use --table or --query. With --id, a
-    document that was trained before is replaced, so a job can be rerun.
+    document that was trained before is replaced, so a job can be rerun. With no ids, a source whose texts are mostly
+    in the model already is refused: after editing a file, use sync or --replace.
 
     Examples:
         nbsql train tickets tickets.csv --text body --label team
@@ -42,15 +45,17 @@ def train(database: Database, printer: Printer, name: str, **chosen: Any) -> Non
 @options.labelled_source
 @options.settings
 @options.allow_shrink
+@click.option("--dry-run", is_flag=True, help="Report what would change, and change nothing.")
 @options.on_database
 def sync(database: Database, printer: Printer, name: str, **chosen: Any) -> None:
     """Make a model equal to a source: add, replace and remove.
 
-    Only what changed is tokenised. A source that would shrink the model by more than half is refused.
+    Only what changed is tokenised. A source is refused if the model would lose over half of its documents, its
+    labels or its vocabulary, or all its labels but one.
 
     Examples:
         nbsql sync tickets tickets.csv --text body --label team
-        nbsql sync tickets --query "SELECT id, team AS label, body AS text FROM tickets" --allow-shrink
+        nbsql sync tickets --query "SELECT id, team AS label, body AS text FROM tickets" --dry-run
     """
     given = options.given(chosen, needs_source=True)
     with working("Syncing", wanted=not options.types_input(chosen)) as progress:

@@ -66,10 +66,9 @@ def written(report: WriteReport) -> str:
         f"{getattr(report, name):,} {name}" for name in ("added", "replaced", "unchanged", "removed", "skipped")
     )
     missing = f"; {counted(report.not_found, 'id')} not found" if report.not_found else ""
-    return (
-        f'Model "{report.model}" in {report.database}: {counts}{missing}. '
-        f"It has {counted(report.documents, 'document')}."
-    )
+    total = "This was a dry run, and changed nothing. It would have" if report.dry_run else "It has"
+    size = counted(report.documents, "document")
+    return f'Model "{report.model}" in {report.database}: {counts}{missing}. {total} {size}.'
 
 
 def tuned(leaderboard: Records | None) -> list[str]:

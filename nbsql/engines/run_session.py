@@ -36,6 +36,7 @@ class RunSession[AnyRunner: Runner](Session):
         written = {"ids": id_mode(source), "id_type": staged.id_type, "label_type": staged.label_type}
         position = source.position_name if isinstance(source, Rows) else "row"
         [report] = self.run(training._write, **written, has_terms=staged.has_terms, position_name=position, **arguments)
+        report["notes"] = [*self._runner.notes]
         if tune is None:
             return report, []
         settings = self._runner.dialect.routine(tuning._tune).parameters

@@ -30,6 +30,7 @@ from nbsql.sql.routine import (
     Stage,
     Step,
     Update,
+    Warn,
     When,
 )
 
@@ -71,6 +72,7 @@ class Runner(ABC):
         self.dialect = dialect
         self.stages: ChainMap[str, str] = ChainMap()
         """Each stage as a FROM item. A routine sees those of its callers."""
+        self.notes: list[str] = []
         self._values: dict[str, tuple[Any, SqlType]] = {}
 
     @abstractmethod
@@ -167,6 +169,8 @@ class Runner(ABC):
                 for row in self.rows(step.query):
                     if row["message"] is not None:
                         raise step.error(row["message"])
+            case Warn():
+                self.notes += [row["message"] for row in self.rows(step.query) if row["message"] is not None]
             case Stage():
                 self.stages[step.name] = self.stage(step.name, self.batched(step.query, step.batches))
             case Call():

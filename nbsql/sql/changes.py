@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 
 from nbsql.errors import SourceError
-from nbsql.sql import opening, tables
+from nbsql.sql import tables
 from nbsql.sql.elements import (
     BIGINT,
     TEXT,
@@ -29,6 +29,7 @@ LONGEST_KEY = 500
 """In characters, for an id, a label or a caller's term: four bytes each still fit an index entry."""
 WEIGHTS = (1e-9, 1e9)
 _LARGE_SOURCE = 200
+NO_ROWS = "The source has no labelled rows, so nothing was trained."
 
 _CONTENT = "label weight digest"
 
@@ -71,6 +72,10 @@ def survey(routine: Routine, options: Record) -> tuple[Relation, Record]:
     swapped = "are the label and text columns swapped?"
     routine.refuse(
         SourceError,
+        (
+            sa.and_(options.verb == "replace", figures.labelled == 0),
+            "the source has no labelled rows to replace the model",
+        ),
         at(figures.no_id, " has no id"),
         (
             sa.and_(
@@ -146,6 +151,28 @@ def _ids_by_content(rows: Relation, model: Record, prefix: Expr) -> Select:
     return _with_ids(new, id).outerjoin_from(new, old, sa.and_(_same_content(new, old), old.c.copy == new.c.copy))
 
 
+def _refuse_repeats(routine: Routine, model: Record, rows: Relation, figures: Record) -> None:
+    """Rows with no ids cannot replace documents, so an edited or resampled copy of a source would double them."""
+
+    def copies(name: str, relation: Relation, condition: Expr) -> Relation:
+        counted = sa.select(relation.c.digest, sa.func.count().label("copies")).where(condition)
+        return counted.group_by(relation.c.digest).subquery(name)
+
+    stored = DOCUMENTS("stored")
+    new = copies("new", rows, rows.c.label.is_not(None))
+    old = copies("old", stored, sa.and_(stored.c.model_id == model.model_id, among(stored.c.digest, rows, "digest")))
+    repeats = total(new.c.copies)
+    message = sentence(
+        *(repeats, " of the ", figures.labelled, " rows have a text that is in the model already"),
+        ", and with no ids they would count twice. If the source is all that the model should hold, use sync or "
+        "--replace (replace). To add the rows all the same, use --allow-repeats (allow_repeats)",
+    )
+    # A text that the model has far more often than the source is just a common one, as in a stream of small batches.
+    same = sa.and_(new.c.digest == old.c.digest, old.c.copies <= 2 * new.c.copies)
+    most = either(repeats * 2 > figures.labelled, message).label("message")
+    routine.refuse_any(SourceError, sa.select(most).join_from(new, old, same))
+
+
 def identify(routine: Routine, model: Record, rows: Relation, figures: Record, options: Record) -> None:
     """Leave in the stage only rows that may change the model, each with an id of its own."""
 
@@ -155,20 +182,26 @@ def identify(routine: Routine, model: Record, rows: Relation, figures: Record, o
     with routine.when(figures.ids < figures.identified):
         keep(_distinct_ids(routine, rows, options))
     with routine.when(options.ids == "none"):
-        source = routine.values("whole", fingerprint=scalar(_fingerprint(rows)))
-        with routine.when(sa.and_(model.documents > 0, sa.or_(options.verb == "sync", options.retokenize))):
-            # The version keeps new ids apart from those that an earlier state of the same file left.
-            keep(_ids_by_content(rows, model, _prefix(sentence(source.fingerprint, model.version))))
+        whole = routine.values("whole", fingerprint=scalar(_fingerprint(rows))).fingerprint
+        # The version keeps new ids apart from those that the same rows were given before.
+        unused = _prefix(sentence(whole, model.version))
+        with routine.when(sa.and_(model.documents > 0, sa.or_(options.is_whole, options.retokenize))):
+            keep(_ids_by_content(rows, model, unused))
         with routine.otherwise():
-            made = routine.values("made", prefix=_prefix(source.fingerprint))
-            documents = rows_of(DOCUMENTS, model.model_id)
-            id = documents.c.document_id
-            from_it = sa.select(id).where(id > sentence(made.prefix, "-"), id < sentence(made.prefix, "."))
-            before = routine.values("before", trained=sa.exists(from_it))
-            with routine.when(sa.and_(~before.trained, model.documents == figures.labelled)):
-                routine.values("before", trained=scalar(_fingerprint(_stored(model))) == source.fingerprint)
-            new = sa.and_(rows.c.label.is_not(None), before.trained.is_not(True))
-            keep(_with_ids(rows, sentence(made.prefix, "-", rows.c.position)).where(new))
+            always_new = sa.and_(model.documents > 0, sa.or_(options.allow_repeats, figures.labelled == 1))
+            prefix = routine.values("made", prefix=either(always_new, unused, _prefix(whole))).prefix
+            before = routine.values("before", trained=False)
+            with routine.when(sa.and_(model.documents > 0, ~always_new)):
+                id = rows_of(DOCUMENTS, model.model_id).c.document_id
+                routine.values(
+                    "before", trained=sa.exists().where(id > sentence(prefix, "-"), id < sentence(prefix, "."))
+                )
+                with routine.when(sa.and_(~before.trained, model.documents == figures.labelled)):
+                    routine.values("before", trained=scalar(_fingerprint(_stored(model))) == whole)
+                with routine.when(~before.trained):
+                    _refuse_repeats(routine, model, rows, figures)
+            new = sa.and_(rows.c.label.is_not(None), ~before.trained)
+            keep(_with_ids(rows, sentence(prefix, "-", rows.c.position)).where(new))
 
 
 def compare(routine: Routine, model: Record, incoming: Relation, options: Record) -> tuple[Relation, Relation]:
@@ -209,7 +242,7 @@ def compare(routine: Routine, model: Record, incoming: Relation, options: Record
     ).where(changes.c.old_key.is_not(None))
     stored = rows_of(DOCUMENTS, model.model_id)
     dropped = sa.select(stored.c.document_key, stored.c.document_id, stored.c.label_id, stored.c.weight).where(
-        options.verb == "sync", ~sa.exists().where(incoming.c.id == stored.c.document_id)
+        options.is_whole, ~sa.exists().where(incoming.c.id == stored.c.document_id)
     )
     return changes, routine.stage("leaving", sa.union_all(replaced, dropped))
 
@@ -234,13 +267,3 @@ def tally(routine: Routine, changes: Relation, leaving: Relation) -> Record:
             )
         ),
     )
-
-
-def _repeats(routine: Routine) -> None:
-    """How many of a model's newest documents have the text of an older one."""
-    documents = rows_of(DOCUMENTS, opening.existing(routine, routine.parameter("model", TEXT)).model_id)
-    is_new = sa.func.row_number().over(order_by=documents.c.document_key.desc()) <= routine.parameter("newest", BIGINT)
-    aged = sa.select(documents.c.digest, is_new.label("is_new")).subquery("aged")
-    copies = sa.select(count_if(aged.c.is_new).label("copies")).group_by(aged.c.digest)
-    repeated = copies.having(count_if(~aged.c.is_new) > 0).subquery("repeated")
-    routine.give(sa.select(total(repeated.c.copies).label("documents")))

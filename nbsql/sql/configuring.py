@@ -17,6 +17,7 @@ from nbsql.sql.elements import (
     TEXTS,
     Expr,
     Record,
+    Select,
     Spelled,
     either,
     explode,
@@ -26,7 +27,7 @@ from nbsql.sql.elements import (
     sentence,
 )
 from nbsql.sql.routine import Routine
-from nbsql.sql.tables import MODELS, SETTING_COLUMNS
+from nbsql.sql.tables import MODELS
 
 LONGEST_NAME = 200
 
@@ -142,6 +143,7 @@ def _prepare(routine: Routine) -> None:
     name = routine.parameter("model", TEXT)
     may_create = routine.parameter("may_create", BOOLEAN)
     given = Record(setting_parameters(routine))
+    dry_run = routine.parameter("dry_run", BOOLEAN, False)
     any_given = sa.or_(*(value.is_not(None) for value in given.fields.values()))
     routine.lock(name)
     found = opening.model_named(name).subquery("found")
@@ -149,6 +151,8 @@ def _prepare(routine: Routine) -> None:
     with routine.when(sa.or_(asked.creates, asked.settings)):
         _check_values(routine, name, given)
     with routine.when(asked.creates):
+        with routine.when(dry_run):
+            routine.give(sa.select(*named(changed=False, retokenize=False, stated_priors=False)))
         create(routine, name)
     model = opening.existing(routine, name)
     outdated = sa.and_(model.tokenizer_version != terms.TOKENIZER_VERSION, model.documents > 0)
@@ -159,9 +163,17 @@ def _prepare(routine: Routine) -> None:
         def differ(*names: str) -> Expr:
             return sa.or_(*(wanted.fields[n].is_distinct_from(model.fields[n]) for n in names))
 
+        def pairs(settings: Record) -> Select:
+            arrays = sa.select(*named(label=settings.prior_labels, prior=settings.prior_values))
+            return sa.select(explode("pairs", arrays, "label", "prior"))
+
+        # Stated priors are the same in any order.
+        both = sa.union_all(pairs(wanted), pairs(model)).subquery("both_sides")
+        other_priors = sa.exists(sa.select(both.c.label).group_by(*both.c).having(sa.func.count() != 2))
+        differs = sa.or_(differ(*(setting.name for setting in SETTINGS)), other_priors)
         other_terms = sa.and_(differ(*(s.name for s in SETTINGS if s.needs_text)), model.documents > 0)
-        change = routine.values("change", any=differ(*SETTING_COLUMNS), terms=sa.or_(outdated, other_terms))
-        with routine.when(change.any):
+        change = routine.values("change", any=differs, terms=sa.or_(outdated, other_terms))
+        with routine.when(sa.and_(change.any, ~dry_run)):
             routine.update(model.model_id, **wanted.fields, **settling.UNCALIBRATED)
             with routine.when(sa.and_(differ("weighting"), model.documents > 0)):
                 routine.call(settling._recount, model=name)
@@ -178,14 +190,11 @@ NEEDS_TEXT = (
 
 
 def configure(routine: Routine) -> None:
-    """Change a model's settings, with no retraining. This clears its calibration. Gives whether any differed."""
+    """Change a model's settings, with no retraining. Gives whether any differed, which clears its calibration."""
     name = routine.parameter("model", TEXT)
     given = setting_parameters(routine)
     prepared = routine.call(_prepare, model=name, may_create=False, **given)
     routine.refuse(SettingError, (prepared.retokenize, NEEDS_TEXT))
-    model = opening.existing(routine, name)
-    any_given = sa.or_(*(value.is_not(None) for value in given.values()))
-    with routine.when(sa.or_(prepared.changed, sa.and_(any_given, model.temperature.is_not(None)))):
-        routine.update(model.model_id, **settling.UNCALIBRATED)
+    with routine.when(prepared.changed):
         routine.call(settling._settle, model=name, reselect=True, stated_priors=prepared.stated_priors)
     routine.give(sa.select(prepared.changed.label("changed")))

@@ -3,6 +3,7 @@
 import sqlalchemy as sa
 
 from nbsql.errors import ModelError
+from nbsql.sql import stored_types
 from nbsql.sql.elements import BOOLEAN, TEXT, Expr, Record, Select, listed, pick, scalar, sentence
 from nbsql.sql.routine import Routine
 from nbsql.sql.tables import MODELS
@@ -48,7 +49,8 @@ def _open(routine: Routine) -> None:
             (for_scoring, sentence('model "', name, '" was trained by another tokeniser: sync it with its texts')),
         )
     routine.dialect.check_readable(routine, model.but(for_scoring=for_scoring))
-    routine.give(sa.select(*pick(model, " ".join(MODELS.columns))))
+    types = {name: stored_types.in_force(model.fields[name]) for name in ("id_type", "label_type")}
+    routine.give(sa.select(*pick(model.but(**types), " ".join(MODELS.columns))))
 
 
 def for_scoring(routine: Routine, name: Expr) -> Record:

@@ -109,6 +109,13 @@ class Refuse:
 
 
 @dataclass(eq=False)
+class Warn:
+    """Tell the caller the message that the query gives, unless it gives none or NULL."""
+
+    query: Query
+
+
+@dataclass(eq=False)
 class When:
     condition: Expr
     steps: list[Step] = field(default_factory=list)
@@ -147,7 +154,9 @@ class Native:
     statement: str
 
 
-type Step = Let | Stage | Append | Insert | Merge | Delete | Update | Lock | Refuse | When | Each | Call | Give | Native
+type Step = (
+    Let | Stage | Append | Insert | Merge | Delete | Update | Lock | Refuse | Warn | When | Each | Call | Give | Native
+)
 type Definition = Callable[[Routine], None]
 
 
@@ -214,6 +223,12 @@ class Routine:
 
     def refuse_any(self, error: type[NbsqlError], messages: Select) -> None:
         self.add(Refuse(error, messages.limit(1)))
+
+    def warn(self, *cases: tuple[Expr, Any]) -> None:
+        self.add(Warn(sa.select(sa.case(*cases).label("message"))))
+
+    def warn_of_any(self, messages: Select) -> None:
+        self.add(Warn(messages.limit(1)))
 
     @contextmanager
     def when(self, condition: Expr) -> Iterator[None]:

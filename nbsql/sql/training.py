@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 
 from nbsql.errors import SettingError, SourceError
-from nbsql.sql import changes, configuring, counting, opening, settling, tables
+from nbsql.sql import changes, configuring, counting, labels, losses, opening, settling, stored_types, tables
 from nbsql.sql.elements import (
     BOOLEAN,
     DOUBLE,
@@ -17,7 +17,6 @@ from nbsql.sql.elements import (
     count_if,
     either,
     explode,
-    matches,
     named,
     null,
     pick,
@@ -27,9 +26,9 @@ from nbsql.sql.elements import (
 from nbsql.sql.routine import Routine, among
 from nbsql.sql.tables import COUNTS, DOCUMENTS, LABELS, SUMS, rows_of
 from nbsql.sql.terms import TOKENIZER_VERSION
-from nbsql.value_types import SPELLINGS
 
 LARGEST_COUNT = 10**9
+_MANY_REMOVED = 10
 
 
 def _check_terms(routine: Routine, options: Record) -> None:
@@ -41,27 +40,28 @@ def _check_terms(routine: Routine, options: Record) -> None:
     routine.refuse_any(SourceError, sa.select(message.label("message")).where(wrong).order_by(given.c.position))
 
 
-def _check_size(routine: Routine, model: Record, tally: Record, options: Record) -> None:
-    remaining = model.documents + tally.added - tally.removed
-    shrinks = sentence(
-        *("the source would shrink the model from ", model.documents, " documents to ", remaining),
-        ". If it is complete, allow that (--allow-shrink, or allow_shrink)",
-    )
-    with routine.when(sa.or_(options.verb == "sync", options.retokenize)):
-        refused = sa.and_(options.verb == "sync", remaining * 2 < model.documents, options.allow_shrink.is_not(True))
-        routine.refuse(SourceError, (refused, shrinks))
-        left_behind = sa.and_(options.retokenize, tally.leaving < model.documents)
-        routine.refuse(SettingError, (left_behind, configuring.NEEDS_TEXT))
+def _check_losses(routine: Routine, model: Record, tally: Record, options: Record) -> None:
+    """Before any document is touched. `allow_shrink` says that the caller knows the source to be right."""
+    with routine.when(sa.and_(tally.leaving > 0, options.allow_shrink.is_not(True))):
+        with routine.when(options.verb == "sync"):
+            asked = {"has_terms": options.has_terms, "retokenize": options.retokenize, "remaining": tally.remaining}
+            loss = routine.call(losses._loss, model=model.model, **asked).words
+            refusal = sentence(loss, ". If it is complete, allow that (--allow-shrink, or allow_shrink)")
+            routine.warn((options.dry_run, sentence("This sync will be refused: ", refusal, ".")))
+            routine.refuse(SourceError, (~options.dry_run, refusal))
+        wipes = sa.and_(options.verb == "train", tally.removed >= _MANY_REMOVED, tally.remaining * 2 < model.documents)
+        advice = " rows have no label, which would remove over half of the model. To remove documents, use forget"
+        routine.refuse(SourceError, (wipes, sentence(tally.removed, advice)))
 
 
 def _label_ids(routine: Routine, model: Record, changed: Relation) -> Relation:
-    labels = rows_of(LABELS, model.model_id)
-    new = sa.select(changed.c.label).where(changed.c.label.is_not(None)).except_(sa.select(labels.c.label))
+    known = rows_of(LABELS, model.model_id)
+    new = sa.select(changed.c.label).where(changed.c.label.is_not(None)).except_(sa.select(known.c.label))
     new_label = new.subquery("new").c.label
-    last = scalar(sa.select(sa.func.coalesce(sa.func.max(labels.c.label_id), -1)))
+    last = scalar(sa.select(sa.func.coalesce(sa.func.max(known.c.label_id), -1)))
     new_id = sa.cast(last + sa.func.row_number().over(order_by=new_label), INTEGER)
     return routine.stage(
-        "label_ids", sa.union_all(sa.select(labels.c.label, labels.c.label_id), sa.select(new_label, new_id))
+        "label_ids", sa.union_all(sa.select(known.c.label, known.c.label_id), sa.select(new_label, new_id))
     )
 
 
@@ -164,20 +164,19 @@ def _merge_labels(
         .join_from(sizes, label_ids, label_ids.c.label_id == sizes.c.label_id)
         .outerjoin(lengths, lengths.c.label_id == sizes.c.label_id)
         .outerjoin(old, old.c.label_id == sizes.c.label_id),
-        among=lambda labels: labels.c.model_id == model.model_id,
+        among=lambda stored: stored.c.model_id == model.model_id,
     )
-
-
-def _type_after(stored: Expr, given: Expr, values: Expr, replaces_all: Expr) -> Expr:
-    """Values come back in the type that they first came in, for as long as every new one can."""
-    pattern = sa.case({name: spelling.pattern for name, spelling in SPELLINGS.items()}, value=stored)
-    misfit = sa.exists().where(stored != given, stored != "text", ~matches(values, pattern))
-    return sa.case((replaces_all, given), (misfit, "text"), else_=stored)
 
 
 def _apply(
     routine: Routine, model: Record, changed: Relation, leaving: Relation, tally: Record, options: Record
 ) -> None:
+    def is_replaced(documents: Relation) -> Expr:
+        id = documents.c.document_id
+        return sa.and_(among(id, leaving, "id"), id.in_(sa.select(leaving.c.id)))
+
+    with routine.when(tally.leaving > 0):
+        routine.delete(DOCUMENTS, model.model_id, is_replaced)
     label_ids = _label_ids(routine, model, changed)
     arriving, new_occurrences = _store_arriving(routine, model, changed, label_ids, options)
     moved = sa.union_all(counting.signed(arriving), counting.signed(leaving, -1)).subquery("moved")
@@ -199,23 +198,24 @@ def _apply(
         routine.delete(routine.dialect.occurrence_table, model.model_id, is_leaving)
     vocabulary = _merge_counts(routine, model, delta)
     _merge_labels(routine, model, label_ids, moved, delta, tally.weighted)
-    replaces_all = sa.and_(tally.leaving == model.documents, tally.arriving > 0)
     routine.update(
         model.model_id,
-        documents=model.documents + tally.added - tally.removed,
+        documents=tally.remaining,
         vocabulary_size=model.vocabulary_size + vocabulary.growth,
         last_document_key=model.last_document_key + tally.last_position,
         tokenizer_version=TOKENIZER_VERSION,
-        id_type=_type_after(model.id_type, options.id_type, changed.c.id, replaces_all),
-        label_type=_type_after(model.label_type, options.label_type, changed.c.label, replaces_all),
     )
+    with routine.when(sa.and_(tally.leaving == model.documents, tally.arriving > 0)):
+        routine.update(model.model_id, id_type=options.id_type, label_type=options.label_type)
+    with routine.otherwise():
+        stored_types.update(routine, model, options, changed, leaving)
     routine.dialect.counts_changed(routine, model, delta, tally)
 
 
 def _write(routine: Routine) -> None:
     """Apply the staged source to a model, whole or not at all.
 
-    `verb` is train, sync, forget or import. `ids` is named, unaided or none.
+    `verb` is train, sync, replace, forget or import. `ids` is named, unaided or none.
     """
     name = routine.parameter("model", TEXT)
     options = Record(
@@ -227,32 +227,40 @@ def _write(routine: Routine) -> None:
         }
     )
     settings = configuring.setting_parameters(routine)
+    flags = {p: routine.parameter(p, BOOLEAN, None) for p in ("allow_repeats", "dry_run")}
+    options = options.but(**{p: sa.func.coalesce(flag, False) for p, flag in flags.items()})
+    options = options.but(is_whole=options.verb.in_(["sync", "replace"]))
     rows, figures = changes.survey(routine, options)
     with routine.when(options.has_terms):
         _check_terms(routine, options)
-    prepared = routine.call(configuring._prepare, model=name, may_create=options.verb != "forget", **settings)
+    asked = {"may_create": options.verb != "forget", "dry_run": options.dry_run}
+    prepared = routine.call(configuring._prepare, model=name, **asked, **settings)
     options = options.but(retokenize=prepared.retokenize)
     model = routine.let("model", opening.model_named(name))
+    # A dry run does not create the model.
+    model = model.but(documents=sa.func.coalesce(model.documents, 0))
+    source_labels = labels.respell(routine, model, rows, options)
     changes.identify(routine, model, rows, figures, options)
     changed, leaving = changes.compare(routine, model, rows, options)
     tally = changes.tally(routine, changed, leaving)
-    tally = tally.but(mostly_new=tally.arriving >= model.documents)
-    _check_size(routine, model, tally, options)
-    with routine.when(tally.leaving > 0):
-        routine.delete(
-            DOCUMENTS,
-            model.model_id,
-            lambda documents: sa.and_(
-                among(documents.c.document_id, leaving, "id"), documents.c.document_id.in_(sa.select(leaving.c.id))
-            ),
-        )
+    tally = tally.but(
+        mostly_new=tally.arriving >= model.documents, remaining=model.documents + tally.added - tally.removed
+    )
+    left_behind = sa.and_(options.retokenize, tally.leaving < model.documents)
+    routine.refuse(SettingError, (left_behind, configuring.NEEDS_TEXT))
+    _check_losses(routine, model, tally, options)
     moves = tally.arriving + tally.leaving > 0
-    with routine.when(moves):
-        _apply(routine, model, changed, leaving, tally, options)
-    with routine.when(sa.or_(moves, prepared.changed)):
-        reselect = sa.and_(prepared.changed, model.documents > 0)
-        also = {"stated_priors": prepared.stated_priors, "mostly_new": tally.mostly_new}
-        routine.call(settling._settle, model=name, reselect=reselect, **also)
+    with routine.when(~options.dry_run):
+        with routine.when(moves):
+            _apply(routine, model, changed, leaving, tally, options)
+        with routine.when(sa.or_(moves, prepared.changed)):
+            reselect = sa.and_(prepared.changed, model.documents > 0)
+            also = {"stated_priors": prepared.stated_priors, "mostly_new": tally.mostly_new}
+            routine.call(settling._settle, model=name, reselect=reselect, **also)
+        with routine.when(sa.or_(source_labels.new > 0, source_labels.known == 1, tally.leaving > 0)):
+            routine.call(labels._warn_of_labels, model=name, any_new=source_labels.new > 0)
+    is_idle = sa.and_(figures.labelled == 0, ~moves, options.verb != "forget", options.allow_shrink.is_not(True))
+    routine.warn((is_idle, changes.NO_ROWS))
     forgets = options.verb == "forget"
     ignored = either(forgets, figures.ids, figures.all_rows - figures.labelled) - tally.unlabelled
     routine.give(
@@ -263,7 +271,7 @@ def _write(routine: Routine) -> None:
                 removed=tally.removed,
                 skipped=either(forgets, 0, ignored),
                 not_found=either(forgets, ignored, 0),
-                documents=model.documents + tally.added - tally.removed,
+                documents=tally.remaining,
             ),
         )
     )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from nbsql.sql import weights
+from nbsql.sql import stored_types, weights
 from nbsql.sql.elements import TEXT, Expr, Query, Relation, Select, all_but, bigint, named, null, pick, total
 from nbsql.sql.estimates import Estimate
 from nbsql.sql.tables import DOCUMENTS, LABELS, MODELS, SETTING_COLUMNS, Table, by_term
@@ -112,7 +112,9 @@ def _models(staleness: Callable[[Relation], Expr]) -> Select:
         models.c.vocabulary_size,
         bigint(sa.func.coalesce(sizes.c.occurrences, 0)).label("occurrences"),
         *pick(models, " ".join(name for name in SETTING_COLUMNS if name != "folding")),
-        *pick(models, "temperature length_exponent gap_exponent id_type label_type tokenizer_version version follows"),
+        *pick(models, "temperature length_exponent gap_exponent"),
+        *(stored_types.in_force(models.c[name]).label(name) for name in ("id_type", "label_type")),
+        *pick(models, "tokenizer_version version follows"),
         staleness(models).label("stale"),
         # A view that others depend on can gain columns only at its end.
         models.c.folding,

@@ -12,6 +12,7 @@ from nbsql.engines.layout import laid_out
 from nbsql.engines.postgres.dialect import DIALECT
 from nbsql.engines.postgres.documents import SCHEMA
 from nbsql.engines.postgres.engine import SQLSTATES
+from nbsql.engines.postgres.session import NOTE
 from nbsql.sql.dialect import fill
 from nbsql.sql.elements import DOUBLE, TEXT, TEXTS, Expr, Query, SqlType, slot
 from nbsql.sql.routine import (
@@ -31,6 +32,7 @@ from nbsql.sql.routine import (
     Stage,
     Step,
     Update,
+    Warn,
     When,
     walk,
 )
@@ -175,11 +177,14 @@ class Function:
                     yield from () if self._in_memory else [f"PERFORM {SCHEMA}._take_stock('{step.table.name}');"]
             case Lock():
                 yield f"PERFORM {SCHEMA}._lock({self._sql(step.model)});"
-            case Refuse():
+            case Refuse() | Warn():
+                how = f"WARNING USING ERRCODE = '{NOTE}'"
+                if isinstance(step, Refuse):
+                    how = f"USING ERRCODE = '{SQLSTATES[step.error]}'"
                 refusal = self._record("refusal")
                 yield laid_out(f"{self._sql(step.query)} \nINTO {refusal};")
                 yield f"IF {refusal}.message IS NOT NULL THEN"
-                yield f"  RAISE USING ERRCODE = '{SQLSTATES[step.error]}', MESSAGE = {refusal}.message;\nEND IF;"
+                yield f"  RAISE {how}, MESSAGE = {refusal}.message;\nEND IF;"
             case When():
                 # In brackets, or the first THEN of a CASE would end the condition.
                 yield laid_out(f"IF ({self._sql(step.condition)}) THEN")

@@ -17,13 +17,14 @@ from nbsql.errors import SettingError
 from nbsql.settings import SETTINGS
 from nbsql.sql import (
     calibration,
-    changes,
     configuring,
     evaluation,
     explaining,
     flat_scoring,
     held_out,
+    labels,
     lifecycle,
+    losses,
     opening,
     settling,
     terms,
@@ -64,7 +65,7 @@ def _functions() -> list[Function]:
         settling._recount,
         settling._settle,
         training._write,
-        changes._repeats,
+        losses._loss,
         configuring.configure,
         lifecycle.drop,
         lifecycle._vacate,
@@ -103,6 +104,7 @@ def _functions() -> list[Function]:
             attributes=_FOR_A_SLICE,
         ),
         Function(routine(explaining.telling_terms), _BULK, name="terms"),
+        Function(routine(labels._warn_of_labels), _FEW),
         Function(routine(evaluation._metrics), {"jit": "off"}),
         Function(routine(explaining.explain), _JOINS_OF_FEW),
         Function(

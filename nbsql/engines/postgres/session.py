@@ -27,6 +27,7 @@ from nbsql.engines.base import (
     split_name,
 )
 from nbsql.errors import SourceError
+from nbsql.settings import SETTINGS
 from nbsql.sources.rows import Rows
 lazy from nbsql.engines.plain_sql import plain_sql
 lazy from nbsql.engines.postgres.arrow import arrow_table
@@ -36,6 +37,9 @@ lazy from nbsql.sql.terms import SOURCE_DIGEST
 
 FEW_ROWS, FEW_BYTES = 100, 100_000
 """Up to here a write goes through indexes and kept plans, and costs the same whatever the model's size."""
+
+NOTE = "01NB0"
+"""The SQLSTATE of a warning that is one of our notes."""
 
 JSON_ROWS = (
     "json_to_recordset($1) AS rows (position bigint, id text, label text, weight float8, text text, terms text[], "
@@ -152,6 +156,20 @@ class PostgresSession(Session):
                 with cursor.copy(f"{statement} (FORMAT csv, ENCODING 'UTF8')") as copy:
                     copy.write(buffer.getbuffer())
 
+    def _noted(self, function: str, *first: object, **named: object) -> Row:
+        """A write's report, with the notes that came as warnings."""
+        notes: list[str] = []
+
+        def take(notice: psycopg.errors.Diagnostic) -> None:
+            if notice.sqlstate == NOTE and notice.message_primary:
+                notes.append(notice.message_primary)
+
+        self._native.add_notice_handler(take)
+        try:
+            return self._call(function, *first, **named)[0] | {"notes": notes}
+        finally:
+            self._native.remove_notice_handler(take)
+
     def write(self, source: Source, tune: str | None, /, **arguments: Any) -> tuple[Row, list[Row]]:
         written: dict[str, Any] = {"ids": id_mode(source)}
         if isinstance(source, Rows):
@@ -159,22 +177,19 @@ class PostgresSession(Session):
             written |= {"id_type": source.id_type, "label_type": source.label_type}
             has_terms, arguments["position_name"] = source.has_terms, source.position_name
             few = len(first) == 1 and len(first[0]) <= FEW_ROWS and first[0].nbytes <= FEW_BYTES
-            if few and tune is None and arguments["verb"] != "sync":
-                return self._call("_write_or_queue", _as_json(first[0]), has_terms=has_terms, **written, **arguments)[
-                    0
-                ], []
+            if few and tune is None and arguments["verb"] not in ("sync", "replace"):
+                given = _as_json(first[0])
+                return self._noted("_write_or_queue", given, has_terms=has_terms, **written, **arguments), []
             self._copy(chain(first, source.batches))
         else:
             [staged] = self._call("_stage", *self._with_roles(source))
             self._stages.append("pg_temp.nbsql_source")
             written |= {"id_type": staged["id_type"], "label_type": staged["label_type"]}
             has_terms = not source.columns.text
-        [report] = self._call("_write_staged", has_terms=has_terms, **written, **arguments)
+        report = self._noted("_write_staged", has_terms=has_terms, **written, **arguments)
         if tune is None:
             return report, []
-        fixed = {
-            name: value for name, value in arguments.items() if name not in ("verb", "allow_shrink", "position_name")
-        }
+        fixed = {name: value for name, value in arguments.items() if name in ("model", *(s.name for s in SETTINGS))}
         return report, self._call("_tune", metric=tune, **({} if has_terms else written), **fixed)
 
     def drop_stages(self) -> None:

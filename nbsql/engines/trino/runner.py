@@ -25,7 +25,7 @@ from nbsql.sql.tables import MODELS, Table
 
 _KEPT = {"changes", "leaving", "delta"}
 """Stages that are costly and read often. Any other stays a query, which is safe since batches never change."""
-_FEW_ROWS = {"label_ids", "totals"}
+_FEW_ROWS = {"label_ids", "spellings", "totals"}
 _INLINE_ROWS, _INLINE_CHARACTERS = 500, 30_000
 _READS_DATA = re.compile(f"{SLOT_MARK}(stage:|table:(?!{MODELS.name}{SLOT_MARK}))")
 

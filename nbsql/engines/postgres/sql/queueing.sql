@@ -167,7 +167,7 @@ BEGIN
         IF queue.truncated = 0 AND queue.changes <= @few_rows@ AND queue.bytes <= @few_bytes@ THEN
             PERFORM @schema@._write_few(
                 (SELECT json_agg(change) FROM @schema@._net_changes(model.model_id, 0) AS change),
-                model.model, 'train', 'named', followed.id_type, followed.label_type);
+                model.model, 'train', 'named', followed.id_type, followed.label_type, p_allow_shrink => true);
         ELSE
             PERFORM @schema@._new_source();
             INSERT INTO pg_temp.nbsql_source (position, id, label, weight, text)

@@ -48,7 +48,7 @@ CREATE OR REPLACE FUNCTION @schema@._write_staged(@write_parameters@)
 RETURNS TABLE (@report@)
 LANGUAGE plpgsql AS $$
 DECLARE
-    few json := CASE WHEN p_verb <> 'sync' THEN @schema@._few_staged() END;
+    few json := CASE WHEN p_verb NOT IN ('sync', 'replace') THEN @schema@._few_staged() END;
 BEGIN
     PERFORM @schema@._catch_up(p_model);
     IF few IS NOT NULL THEN
@@ -61,7 +61,8 @@ END
 $$;
 
 CREATE OR REPLACE FUNCTION @schema@._write_query(
-    model text, query text, roles text[], verb text, allow_shrink boolean, metric text, @settings@
+    model text, query text, roles text[], verb text, @settings@, metric text DEFAULT NULL,
+    allow_shrink boolean DEFAULT false, allow_repeats boolean DEFAULT NULL, dry_run boolean DEFAULT NULL
 )
 RETURNS TABLE (@report@)
 LANGUAGE plpgsql AS $$
@@ -72,10 +73,12 @@ DECLARE
 BEGIN
     IF few IS NOT NULL THEN
         RETURN QUERY SELECT * FROM @schema@._write_or_queue(
-            few, model, verb, ids, source.id_type, source.label_type, 'row', source.has_terms, false, @setting_values@);
+            few, model, verb, ids, source.id_type, source.label_type, 'row', source.has_terms, false,
+            @setting_values@, nullif(allow_repeats, false));
     ELSE
         RETURN QUERY SELECT * FROM @schema@._write_staged(
-            model, verb, ids, source.id_type, source.label_type, 'row', source.has_terms, allow_shrink, @setting_values@);
+            model, verb, ids, source.id_type, source.label_type, 'row', source.has_terms, allow_shrink,
+            @setting_values@, allow_repeats, dry_run);
     END IF;
     IF metric IS NOT NULL THEN
         PERFORM @schema@._tune(
@@ -87,27 +90,32 @@ $$;
 
 CREATE OR REPLACE FUNCTION @schema@.train(
     model text, query text, @first_settings@, tune boolean DEFAULT false, metric text DEFAULT 'accuracy',
-    folding text DEFAULT NULL
+    folding text DEFAULT NULL, replace boolean DEFAULT false, allow_repeats boolean DEFAULT false
 )
 RETURNS TABLE (@report@)
 LANGUAGE sql AS $$
     SELECT * FROM @schema@._write_query(
-        model, query, '{id,label,text}', 'train', false, CASE WHEN tune THEN coalesce(metric, 'accuracy') END, @setting_values@)
+        model, query, '{id,label,text}', CASE WHEN replace THEN 'replace' ELSE 'train' END, @setting_values@,
+        CASE WHEN tune THEN coalesce(metric, 'accuracy') END, allow_repeats => allow_repeats)
 $$;
 COMMENT ON FUNCTION @schema@.train IS
     'Create a model or add to it, from a query of (id, label, text). An id that is trained again is replaced.';
 
-CREATE OR REPLACE FUNCTION @schema@.train_terms(model text, query text, @settings@)
+CREATE OR REPLACE FUNCTION @schema@.train_terms(model text, query text, @settings@, replace boolean DEFAULT false)
 RETURNS TABLE (@report@)
 LANGUAGE sql AS $$
-    SELECT * FROM @schema@._write_query(model, query, '{id,label,term}', 'train', false, NULL, @setting_values@)
+    SELECT * FROM @schema@._write_query(
+        model, query, '{id,label,term}', CASE WHEN replace THEN 'replace' ELSE 'train' END, @setting_values@)
 $$;
 COMMENT ON FUNCTION @schema@.train_terms IS 'Train from your own terms: a query of (id, label, term, count).';
 
-CREATE OR REPLACE FUNCTION @schema@.sync(model text, query text, allow_shrink boolean DEFAULT false, @settings@)
+CREATE OR REPLACE FUNCTION @schema@.sync(
+    model text, query text, allow_shrink boolean DEFAULT false, @settings@, dry_run boolean DEFAULT false
+)
 RETURNS TABLE (@report@)
 LANGUAGE sql AS $$
-    SELECT * FROM @schema@._write_query(model, query, '{id,label,text}', 'sync', allow_shrink, NULL, @setting_values@)
+    SELECT * FROM @schema@._write_query(
+        model, query, '{id,label,text}', 'sync', @setting_values@, allow_shrink => allow_shrink, dry_run => dry_run)
 $$;
 COMMENT ON FUNCTION @schema@.sync IS
     'Make a model equal to a query of (id, label, text): add, replace and remove, tokenising only what changed.';
