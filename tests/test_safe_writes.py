@@ -8,7 +8,7 @@ import pytest
 from support.command_line import run
 
 import nbsql
-from nbsql.errors import NbsqlWarning
+from nbsql import NbsqlWarning
 
 TEXTS, LABELS = [f"w{n} v{n}" for n in range(12)], ["x", "y", "z"] * 4
 IDS = range(12)
@@ -101,7 +101,7 @@ def test_each_type_comes_back_by_itself_and_text_stays_text(db, model):
 @pytest.mark.parametrize(
     ("first", "later"),
     [
-        pytest.param([1, 0], ["1.0", "0.00"], marks=pytest.mark.core),
+        ([1, 0], ["1.0", "0.00"]),
         (["1.0", "0.0"], ["1", "0"]),
         ([True, False], ["True", "FALSE"]),
         (["True", "False"], ["true", "false"]),
@@ -139,9 +139,9 @@ def test_labels_that_look_alike_in_one_source_get_one_note_and_a_renamed_label_n
 @pytest.mark.parametrize(
     ("texts", "labels", "loss"),
     [
-        pytest.param([None] * 12, LABELS, "vocabulary from 24 terms to 0", marks=pytest.mark.core),
+        ([None] * 12, LABELS, "vocabulary from 24 terms to 0"),
         (["n/a"] * 12, LABELS, "vocabulary from 24 terms to 2"),
-        pytest.param(TEXTS, ["x"] * 12, "2 of the model's 3 labels: y, z", marks=pytest.mark.core),
+        (TEXTS, ["x"] * 12, "2 of the model's 3 labels: y, z"),
         ([text + "s" for text in TEXTS], ["p", "q", "x"] * 4, "2 of the model's 3 labels"),
     ],
 )
@@ -154,6 +154,16 @@ def test_sync_refuses_to_lose_most_labels_or_terms(model, texts, labels, loss):
         planned = model.sync(texts, labels, ids=IDS, dry_run=True)
     assert model.info() == before
     assert model.sync(texts, labels, ids=IDS, allow_shrink=True).replaced == planned.replaced > 0
+
+
+@pytest.mark.core
+def test_sync_compares_labels_by_what_they_mean(model):
+    model.train(["aa bb", "cc dd"], [1, 0])
+    with pytest.raises(nbsql.SourceError, match="1 of the model's 2 labels: 0"):
+        model.sync(["aa bb", "cc dd"], ["1.0", "1.0"])
+    with pytest.raises(nbsql.SourceError, match="vocabulary from 4 terms to 1"):
+        model.sync(["aa", None], ["1.0", "0.0"])
+    assert model.sync(["aa bb", "cc ee"], ["1.0", "0.0"]).unchanged == 1
 
 
 def test_sync_keeps_two_labels_but_allows_new_texts_and_fewer_ngrams(model):
