@@ -18,7 +18,7 @@ from nbsql.settings import Settings, as_arguments
 from nbsql.source_options import SourceOptions
 from nbsql.sources import frames
 from nbsql.sources.columns import Column
-from nbsql.sql import calibration, changes, configuring, evaluation, explaining, held_out, lifecycle, opening, tuning
+from nbsql.sql import calibration, configuring, evaluation, explaining, held_out, lifecycle, opening, tuning
 from nbsql.sql.routine import Definition
 lazy from nbsql import transfer
 lazy from nbsql.report import write_report
@@ -103,7 +103,7 @@ class Model:
         with self._engine.session("create") as session:
             found, columns = source_options.followed_columns(session, ({} if name is None else {"table": name}) | given)
             report = session.follow(self.name, found, columns, allow_shrink=allow_shrink, **as_arguments(settings))
-        return WriteReport(self._engine.name, self.name, **report)
+        return self._report(report)
 
     def unfollow(self) -> None:
         self._engine.require_triggers()
@@ -170,7 +170,7 @@ class Model:
             predictions = self._predict_text(source, scoring)
             return predictions[0] if top is None else predictions
         destination = None if into is None else Into(into, replace, incremental, rescore)
-        with predicting.writer(output) as write:
+        with predicting.writer(output, source) as write:
             open_source = source_options.opener(source, given, labelled=False, keep=keep)
             with self._engine.session("read" if into is None else "write") as session:
                 stored, opened = self._stored(session), open_source(session)
@@ -324,12 +324,9 @@ class Model:
         given, settings = source_options.split(options)
         arguments |= as_arguments(settings)
         open_source = source_options.opener(source, given, labelled=True, labels=labels)
-        with self._engine.session("create") as session:
+        with source_options.naming_files(open_source), self._engine.session("create") as session:
             opened = open_source(session)
             report, board = session.write(opened, tune, model=self.name, verb=verb, **arguments)
-            is_file = isinstance(source, str | os.PathLike) or hasattr(source, "read")
-            if is_file and changes.NO_ROWS in report["notes"] and not report["documents"]:
-                raise SourceError("the file is empty, or has no labelled rows, so there is nothing to train")
         report["notes"] = advice.on_write(opened, report["notes"])
         leaderboard = Records(board[0], board) if board else None
         return self._report(report, leaderboard=leaderboard, dry_run=bool(arguments.get("dry_run")))

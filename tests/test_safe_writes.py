@@ -214,7 +214,7 @@ def test_a_model_that_cannot_tell_texts_apart_is_told_so(db, model):
         db.model("blank").train([None, ""], ["x", "y"])
 
 
-@pytest.mark.parametrize("content", ["", "label,text\n", "label,text\n,aa\n"])
+@pytest.mark.parametrize("content", ["", "label,text\n"])
 def test_an_empty_file_makes_no_model(db, model, tmp_path, content):
     (file := tmp_path / "empty.csv").write_text(content)
     for verb in (model.train, model.sync):

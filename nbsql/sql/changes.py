@@ -29,7 +29,6 @@ LONGEST_KEY = 500
 """In characters, for an id, a label or a caller's term: four bytes each still fit an index entry."""
 WEIGHTS = (1e-9, 1e9)
 _LARGE_SOURCE = 200
-NO_ROWS = "The source has no labelled rows, so nothing was trained."
 
 _CONTENT = "label weight digest"
 

@@ -260,7 +260,7 @@ def _write(routine: Routine) -> None:
         with routine.when(sa.or_(source_labels.new > 0, source_labels.known == 1, tally.leaving > 0)):
             routine.call(labels._warn_of_labels, model=name, any_new=source_labels.new > 0)
     is_idle = sa.and_(figures.labelled == 0, ~moves, options.verb != "forget", options.allow_shrink.is_not(True))
-    routine.warn((is_idle, changes.NO_ROWS))
+    routine.warn((is_idle, "The source has no labelled rows, so nothing was trained."))
     forgets = options.verb == "forget"
     ignored = either(forgets, figures.ids, figures.all_rows - figures.labelled) - tally.unlabelled
     routine.give(

@@ -129,7 +129,7 @@ def test_a_stale_model_says_so_until_it_follows_again(place, followed, change):
         connection.add_notice_handler(lambda notice: warnings.append(notice.message_primary))
         connection.execute("SELECT * FROM nbsql.theta_multinomial")
         assert "stale" in warnings[0]
-    followed.follow("t")
+    followed.follow("t", allow_shrink=True)
     place.sql("INSERT INTO t VALUES (5, 'bug', 'seen')")
     assert followed.info().stale is None
     assert_as_fresh(place)

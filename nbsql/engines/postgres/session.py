@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from itertools import chain
 from typing import Any
@@ -156,19 +156,25 @@ class PostgresSession(Session):
                 with cursor.copy(f"{statement} (FORMAT csv, ENCODING 'UTF8')") as copy:
                     copy.write(buffer.getbuffer())
 
-    def _noted(self, function: str, *first: object, **named: object) -> Row:
-        """A write's report, with the notes that came as warnings."""
+    def _noted(self, call: Callable[..., list[Row]], /, *first: object, **named: object) -> Row:
+        """The report that the call gives, with the notes that came as warnings."""
         notes: list[str] = []
+        # The socket's own handler, since the connection that it belongs to may be the caller's.
+        socket = self._native.pgconn
+        usual = socket.notice_handler
 
-        def take(notice: psycopg.errors.Diagnostic) -> None:
+        def take(result: psycopg.pq.abc.PGresult) -> None:
+            notice = psycopg.errors.Diagnostic(result, self._native.info.encoding)
             if notice.sqlstate == NOTE and notice.message_primary:
                 notes.append(notice.message_primary)
+            elif usual:
+                usual(result)
 
-        self._native.add_notice_handler(take)
+        socket.notice_handler = take
         try:
-            return self._call(function, *first, **named)[0] | {"notes": notes}
+            return call(*first, **named)[0] | {"notes": notes}
         finally:
-            self._native.remove_notice_handler(take)
+            socket.notice_handler = usual
 
     def write(self, source: Source, tune: str | None, /, **arguments: Any) -> tuple[Row, list[Row]]:
         written: dict[str, Any] = {"ids": id_mode(source)}
@@ -179,14 +185,16 @@ class PostgresSession(Session):
             few = len(first) == 1 and len(first[0]) <= FEW_ROWS and first[0].nbytes <= FEW_BYTES
             if few and tune is None and arguments["verb"] not in ("sync", "replace"):
                 given = _as_json(first[0])
-                return self._noted("_write_or_queue", given, has_terms=has_terms, **written, **arguments), []
+                return self._noted(
+                    self._call, "_write_or_queue", given, has_terms=has_terms, **written, **arguments
+                ), []
             self._copy(chain(first, source.batches))
         else:
             [staged] = self._call("_stage", *self._with_roles(source))
             self._stages.append("pg_temp.nbsql_source")
             written |= {"id_type": staged["id_type"], "label_type": staged["label_type"]}
             has_terms = not source.columns.text
-        report = self._noted("_write_staged", has_terms=has_terms, **written, **arguments)
+        report = self._noted(self._call, "_write_staged", has_terms=has_terms, **written, **arguments)
         if tune is None:
             return report, []
         fixed = {name: value for name, value in arguments.items() if name in ("model", *(s.name for s in SETTINGS))}
@@ -277,7 +285,7 @@ class PostgresSession(Session):
     def follow(self, model: str, table: str, columns: Mapping[str, Any], **arguments: Any) -> Row:
         named = {"name": model, "source": table, **columns, **arguments}
         places = ", ".join(f"{name} => ${place}" for place, name in enumerate(named, start=1))
-        return self.fetch(f"SELECT * FROM {self._schema}._follow({places})", *named.values())[0]
+        return self._noted(self.fetch, f"SELECT * FROM {self._schema}._follow({places})", *named.values())
 
     def unfollow(self, model: str) -> None:
         self._call("unfollow", model)
