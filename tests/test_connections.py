@@ -154,12 +154,13 @@ def test_duckdb_engine_may_be_installed_too(folder):
 import sqlalchemy as sa, duckdb_sqlalchemy, nbsql
 model = nbsql.connect("m.duckdb").model("m")
 model.train(["aa", "bb"], ["x", "y"])
-with sa.create_engine("duckdb+duckdb_sqlalchemy:///m.duckdb").connect() as connection:
-    print(model.classify("aa"), nbsql.connect(connection).model("m").classify("bb"))
+for dialect in ("duckdb+duckdb_sqlalchemy", "duckdb"):
+    with sa.create_engine(f"{dialect}:///m.duckdb", poolclass=sa.NullPool).connect() as connection:
+        print(model.classify("aa"), nbsql.connect(connection).model("m").classify("bb"))
 """
     environment = os.environ | {"PYTHONPATH": "other"}
     ran = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
-    assert ran.stdout == "x y\n", ran.stderr
+    assert ran.stdout == "x y\n" * 2, ran.stderr
 
 
 @postgres_only

@@ -11,6 +11,8 @@ from job_helpers import FULL, connect, many
 from support.places import Place
 from support.postgres import PostgresServer
 
+import nbsql
+
 POINTS = 10 if FULL else 1
 BEFORE, AFTER = many(1, 1500), many(500, 2500)
 
@@ -138,3 +140,12 @@ def test_a_killed_server(verb):
 
         with place.db:
             kill_at_random(place, verb, kill)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_the_first_call_after_the_server_restarts_works():
+    with PostgresServer(fsync="off") as server, nbsql.connect(server.url) as db:
+        db.models()
+        server.kill()
+        server.start()
+        assert len(db.models()) == 0

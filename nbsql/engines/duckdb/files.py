@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -207,15 +208,17 @@ class SharedFile:
         """Within a process, DuckDB opens a file in only one way, so take the way that other code already has."""
         if forks.is_inherited(self._path):
             raise DatabaseError(f"{self._path} {INHERITED}")
-        for writable in (True,) if write else (False, True):
+        ways: list[tuple[bool, Callable[..., Any]]] = [
+            (writable, partial(duckdb.connect, self._path, read_only=not writable))
+            for writable in ((True,) if write else (False, True))
+        ]
+        ways += [(True, partial(_through, name, self._path)) for name in ("duckdb+duckdb_sqlalchemy", "duckdb")]
+        for writable, connect in ways:
             with suppress(duckdb.ConnectionException):
-                native = duckdb.connect(self._path, read_only=not writable, config=self._config)
-                break
-        else:
-            dialect: Any = sa.make_url("duckdb://").get_dialect()
-            native = dialect().connect(database=self._path, config=dict(self._config))
-        [(catalog,)] = native.execute("SELECT current_database()").fetchall()
-        return _Handle(native, is_ours=False, catalog=catalog, writable=writable)
+                native = connect(config=dict(self._config))
+                [(catalog,)] = native.execute("SELECT current_database()").fetchall()
+                return _Handle(native, is_ours=False, catalog=catalog, writable=writable)
+        raise duckdb.ConnectionException("the file is open with other options")
 
     def _close(self, handle: _Handle) -> None:
         if self._in_use is handle:
@@ -228,6 +231,12 @@ class SharedFile:
                 self._idle = handle
                 return
         handle.native.close()
+
+
+def _through(dialect_name: str, path: str, config: dict[str, Any]) -> Any:
+    """Each SQLAlchemy dialect for DuckDB adds its own name to the options."""
+    dialect: Any = sa.URL.create(dialect_name).get_dialect()
+    return dialect().connect(database=path, config=config)
 
 
 def _is_held(database: os.stat_result) -> bool:
