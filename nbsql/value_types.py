@@ -20,8 +20,8 @@ class Spelling(NamedTuple):
 
 def _integer(bits: int) -> Spelling:
     """Up to the type's limit, rounded down to one significant digit."""
-    first, *rest = str(2 ** (bits - 1))
-    return Spelling(f"^(0|-?[1-9][0-9]{{0,{len(rest) - 1}}}|-?[1-{int(first) - 1}][0-9]{{{len(rest)}}})$", int)
+    first, *rest = map(int, str(2 ** (bits - 1)))
+    return Spelling(f"^(0|-?[1-9][0-9]{{0,{len(rest) - 1}}}|-?[1-{first - 1}][0-9]{{{len(rest)}}})$", int)
 
 
 _FRACTION = "^-?(0|[1-9][0-9]{0,14})([.][0-9]{0,14}[1-9])?$"
