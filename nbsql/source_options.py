@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
-from typing import Any, Literal, NamedTuple, TypedDict
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypedDict
 
 lazy import pyarrow as pa
 
@@ -45,7 +45,8 @@ _IN_DATABASE = ("table", "query", "term", "count")
 type Opener = Callable[[Session], Source]
 
 
-class _AlreadyOpen(NamedTuple):
+@dataclass
+class _AlreadyOpen:
     rows: Rows
 
     def __call__(self, session: Session) -> Source:
