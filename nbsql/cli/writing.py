@@ -23,7 +23,7 @@ lazy from nbsql.database import Database
 def train(database: Database, printer: Printer, name: str, **chosen: Any) -> None:
     """Create a model, or add documents to it.
 
-    SOURCE is a file, a folder with a folder for each label, or - for stdin; or use --table or --query. With --id, a
+    SOURCE is one or more files, a glob, a folder, or - for stdin; or use --table or --query. With --id, a
     document that was trained before is replaced, so a job can be rerun. With no ids, a source whose texts are mostly
     in the model already is refused: after editing a file, use sync or --replace.
 
