@@ -8,7 +8,7 @@ import pytest
 from source_helpers import notes, read, values
 from support.command_line import run
 
-from nbsql import SourceError
+from nbsql import OutputError, SourceError
 
 ROWS = [("x", "aa"), ("y", "bb"), ("y", "cc")]
 
@@ -113,3 +113,17 @@ def test_predict_never_opens_a_file_that_a_bare_string_names(model, years):
     assert model.classify(name) == model.predict([name])[0].label == model.predict("years").label == "y"
     assert model.predict("aa is missing from report.csv").label == "x"
     assert len(model.predict(years[0])) == len(model.predict(name, text="text")) == 2
+
+
+def test_an_engines_refusal_names_the_files_and_lines(model):
+    write({"a.csv": "id,label,text\n1,x,aa\n2,y,bb\n", "b.json": '[{"id": 2, "label": "x", "text": "cc"}]'})
+    with pytest.raises(SourceError, match=r'record 1 of b\.json repeats the id "2" of line 3 of a\.csv'):
+        model.train([Path("a.csv"), Path("b.json")])
+
+
+@pytest.mark.engines("duckdb")
+def test_predictions_never_overwrite_their_source(model, years):
+    model.train(years)
+    for source in (years[0], years, Path("years")):
+        with pytest.raises(OutputError, match="would overwrite"):
+            model.predict(source, output=years[0])
