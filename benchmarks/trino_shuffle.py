@@ -23,7 +23,7 @@ import sqlalchemy as sa
 import nbsql
 from nbsql.engines.trino import sources
 from nbsql.engines.trino.client import Client
-from nbsql.sources import read_rows
+from nbsql.io.readers import read_rows
 
 _UNITS: dict[str, float] = {"B": 1, "kB": 2**10, "MB": 2**20, "GB": 2**30, "TB": 2**40}
 _UNITS |= {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}

@@ -1,4 +1,4 @@
-"""Run by `nbsql.engines.installing`, which has the revisions written as SQL and then runs or prints that."""
+"""Run by `nbsql.engines.revisions`, which has the revisions written as SQL and then runs or prints that."""
 
 from alembic import context
 

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from nbsql.display.wording import inert
 from nbsql.engines.base import Source
 from nbsql.errors import NbsqlWarning
-from nbsql.sources import Rows
-from nbsql.sql.labels import LOOK_ALIKE
+from nbsql.io.readers import Rows
+from nbsql.sql.training.labels import LOOK_ALIKE
 
 _LISTED = 10
 

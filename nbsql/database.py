@@ -10,10 +10,10 @@ import sqlalchemy as sa
 lazy import duckdb
 lazy import psycopg
 
-from nbsql import predicting
+from nbsql import predictions
 from nbsql.engines import addresses
 from nbsql.engines.base import Engine
-from nbsql.engines.installing import NotInstalledError
+from nbsql.engines.revisions import NotInstalledError
 from nbsql.errors import DatabaseError, SettingError
 from nbsql.model import Model
 from nbsql.results import Records
@@ -22,7 +22,7 @@ lazy from nbsql.engines.postgres.engine import PostgresEngine
 lazy from nbsql.engines.postgres.script import script
 lazy from nbsql.engines.trino.engine import TrinoEngine
 lazy from nbsql.engines.trino.local import LocalRunner
-lazy from nbsql.sql import explaining
+lazy from nbsql.sql.scoring import one_text
 
 DEFAULT_DATABASE = "models.duckdb"
 DEFAULT_SCHEMA = "nbsql"
@@ -66,13 +66,13 @@ class Database:
 
     def tokenize(self, text: str) -> dict[str, int]:
         """A text's terms under the default settings, with their counts."""
-        arguments = {"text": predicting.storable(text)}
+        arguments = {"text": predictions.storable(text)}
         try:
             with self._engine.session("read") as session:
-                rows = session.run(explaining.tokenize, **arguments)
+                rows = session.run(one_text.tokenize, **arguments)
         except NotInstalledError:
             with closing(LocalRunner(models=list)) as runner:
-                rows = runner.run(runner.dialect.routine(explaining.tokenize), arguments)
+                rows = runner.run(runner.dialect.routine(one_text.tokenize), arguments)
         return {row["term"]: row["count"] for row in rows}
 
     def purge(self) -> None:

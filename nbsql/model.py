@@ -9,18 +9,21 @@ from typing import Any, Unpack
 import sqlalchemy as sa
 lazy import pyarrow as pa
 
-from nbsql import advice, evaluating, predicting, source_options
+from nbsql import advice, evaluations, predictions, source_options
 from nbsql.engines.base import Access, Engine, Row, Scoring, Session, id_mode
 from nbsql.engines.into import Into, predict_into
 from nbsql.errors import SettingError, SourceError
+from nbsql.io.readers import frames
+from nbsql.io.readers.columns import Column
 from nbsql.results import Evaluation, Explanation, Record, Records, ScoringReport, WriteReport, typed_records
 from nbsql.settings import Settings, as_arguments
 from nbsql.source_options import SourceOptions
-from nbsql.sources import frames
-from nbsql.sources.columns import Column
-from nbsql.sql import calibration, configuring, evaluation, explaining, held_out, lifecycle, opening, tuning
-from nbsql.sql.routine import Definition
-lazy from nbsql import transfer
+from nbsql.sql.dialect import Definition
+from nbsql.sql.model import lookup
+from nbsql.sql.scoring import one_text, telling_terms
+from nbsql.sql.training import checks, configuration, lifecycle
+from nbsql.sql.tuning import calibration, held_out, metrics, search
+lazy from nbsql import exports
 lazy from nbsql.report import write_report
 
 
@@ -32,7 +35,7 @@ class Model:
     """A name in a database. The model itself is created by its first training."""
 
     def __init__(self, engine: Engine, name: str) -> None:
-        if not isinstance(name, str) or predicting.storable(name) != name:
+        if not isinstance(name, str) or predictions.storable(name) != name:
             raise SettingError(f"a model's name must be plain text, not {name!r}")
         self._engine = engine
         self.name = name
@@ -62,7 +65,7 @@ class Model:
             raise SettingError("--metric (metric=) goes with --tune (tune=True)")
         is_one_label = isinstance(labels, str) or not isinstance(labels, Iterable | None)
         if isinstance(source, str) and is_one_label:
-            if not predicting.is_one_text(source):
+            if not predictions.is_one_text(source):
                 raise SettingError(f"{source} is a file's name: for its column of labels, write label={labels!r}")
             source, labels = [source], [labels]
         verb, tuned_by = "replace" if replace else "train", (metric or "accuracy") if tune else None
@@ -113,7 +116,7 @@ class Model:
     def configure(self, **settings: Unpack[Settings]) -> Record:
         """Change settings with no retraining. A change clears the calibration. Gives the model's `info`."""
         if arguments := as_arguments(settings):
-            self._run("write", configuring.configure, **arguments)
+            self._run("write", configuration.configure, **arguments)
         return self.info()
 
     def info(self) -> Record:
@@ -135,7 +138,7 @@ class Model:
             return self._predict_text(text, Scoring(None, min_probability))[0].label
         labels: list[Any] = []
         self.predict(
-            text if frames.is_frame(text) else predicting.texts(text),
+            text if frames.is_frame(text) else predictions.texts(text),
             min_probability=min_probability,
             output=lambda table: labels.extend(table["label"].to_pylist()),
         )
@@ -166,25 +169,27 @@ class Model:
             raise SettingError("replace, incremental and rescore go with into")
         if into is not None and output is not None:
             raise SettingError("choose either into or output")
-        if not (given or keep or into or output) and (source is None or predicting.is_one_text(source)):
-            predictions = self._predict_text(source, scoring)
-            return predictions[0] if top is None else predictions
+        if not (given or keep or into or output) and (source is None or predictions.is_one_text(source)):
+            rows = self._predict_text(source, scoring)
+            return rows[0] if top is None else rows
         destination = None if into is None else Into(into, replace, incremental, rescore)
-        with predicting.writer(output, source) as write:
+        with predictions.writer(output, source) as write:
             open_source = source_options.opener(source, given, labelled=False, keep=keep)
             with self._engine.session("read" if into is None else "write") as session:
                 stored, opened = self._stored(session), open_source(session)
                 if incremental and id_mode(opened) == "none":
                     raise SourceError("scoring incrementally needs an id column")
-                predicting.check_kept(opened, scoring)
+                predictions.check_kept(opened, scoring)
                 opened = source_options.numbered_if_no_ids(opened)
                 if destination is not None:
                     store = session.own_into() or predict_into
                     counts = store(session, self._engine.schema, stored, opened, scoring, destination)
                 elif write is not None:
-                    counts = {"scored": predicting.written(predicting.tables(session, stored, opened, scoring), write)}
+                    counts = {
+                        "scored": predictions.written(predictions.tables(session, stored, opened, scoring), write)
+                    }
                 else:
-                    collected = predicting.collected(predicting.tables(session, stored, opened, scoring), source)
+                    collected = predictions.collected(predictions.tables(session, stored, opened, scoring), source)
         advice.warn(notes := advice.on_source(opened))
         if into is None and output is None:
             return collected
@@ -232,18 +237,18 @@ class Model:
 
     def explain(self, text: str) -> Explanation:
         """Each term's share of the log odds of the text's label against the runner-up."""
-        rows = self._records("read", explaining.explain, text=predicting.storable(text))
+        rows = self._records("read", one_text.explain, text=predictions.storable(text))
         return Explanation(text or "", rows[0].label, rows[0].runner_up, rows)
 
     def tokenize(self, text: str) -> dict[str, int]:
         """The terms that this model makes of a text, with their counts."""
         return {
-            row["term"]: row["count"] for row in self._run("read", explaining.tokenize, text=predicting.storable(text))
+            row["term"]: row["count"] for row in self._run("read", one_text.tokenize, text=predictions.storable(text))
         }
 
     def terms(self, top: int = 10) -> Records:
         """Each label's most telling terms."""
-        return self._records("read", explaining.telling_terms, top=top)
+        return self._records("read", telling_terms.terms, top=top)
 
     def evaluate(
         self, source: Any = None, labels: Iterable[Any] | None = None, **options: Unpack[SourceOptions]
@@ -257,7 +262,7 @@ class Model:
             with self._engine.session("read") as session:
                 stored, opened = self._stored(session), open_source(session)
                 tally = session.tally(self.name, opened)
-                result = evaluating.from_tally(session, stored, tally, advice.on_source(opened))
+                result = evaluations.from_tally(session, stored, tally, advice.on_source(opened))
         advice.warn(result.notes)
         return result
 
@@ -281,7 +286,7 @@ class Model:
 
     def tune(self, metric: str = "accuracy") -> Records:
         """Search the settings by leave-one-out, apply the best and calibrate. Gives the leaderboard."""
-        rows = self._run("write", tuning.tune, metric=metric)
+        rows = self._run("write", search.tune, metric=metric)
         return Records(rows[0], rows)
 
     def calibrate(self) -> Record:
@@ -297,21 +302,21 @@ class Model:
     def export(self, path: str | os.PathLike[str]) -> int:
         """Write the whole model to a Parquet file. Gives the number of documents."""
         with self._engine.session("read") as session:
-            return transfer.export_model(session, self.name, Path(path))
+            return exports.export_model(session, self.name, Path(path))
 
     def import_(self, path: str | os.PathLike[str], *, replace: bool = False) -> WriteReport:
         """Create the model from a file that `export` wrote, on any engine."""
-        stored, rows = transfer.read_model(Path(path))
+        stored, rows = exports.read_model(Path(path))
         with self._engine.session("create") as session:
-            report = transfer.import_model(session, self.name, stored, rows, replace)
+            report = exports.import_model(session, self.name, stored, rows, replace)
         return self._report(report)
 
     def check(self, *, repair: bool = False) -> Records:
         """How many rows of each derived part disagree with the occurrences. With `repair`, they are then rebuilt."""
         with self._engine.session("write" if repair else "read") as session:
-            found = session.run(lifecycle._verify, model=self.name)
+            found = session.run(checks._verify, model=self.name)
             if repair:
-                session.run(lifecycle._repair, model=self.name)
+                session.run(checks._repair, model=self.name)
         return Records(("part", "mismatches"), sorted(found, key=lambda row: row["part"]))
 
     def drop(self) -> None:
@@ -338,13 +343,13 @@ class Model:
     def _evaluate_and_audit(self, top: int) -> tuple[Evaluation, Records]:
         """From one pass, for the report."""
         with self._engine.session("read") as session:
-            stored, rows = self._stored(session), session.run(evaluation._held_out_tally, model=self.name, suspects=top)
+            stored, rows = self._stored(session), session.run(metrics._held_out_tally, model=self.name, suspects=top)
             tally, suspects = ([row for row in rows if row["part"] == part] for part in ("tally", "suspects"))
-            result = evaluating.from_tally(session, stored, tally, [])
+            result = evaluations.from_tally(session, stored, tally, [], rows[0]["method"])
         return result, typed_records(stored, _COLUMNS[held_out.audit].split(), suspects)
 
     def _stored(self, session: Session, for_scoring: bool = True) -> Row:
-        return session.run(opening._open, model=self.name, for_scoring=for_scoring)[0]
+        return session.run(lookup._model, model=self.name, for_scoring=for_scoring)[0]
 
     def _run(self, access: Access, definition: Definition, **arguments: Any) -> list[Row]:
         with self._engine.session(access) as session:
@@ -357,13 +362,13 @@ class Model:
 
     def _predict_text(self, text: str | None, scoring: Scoring) -> Records:
         with self._engine.session("read", one_statement=True) as session:
-            rows = session.predict_text(self.name, predicting.storable(text), scoring)
+            rows = session.predict_text(self.name, predictions.storable(text), scoring)
         return typed_records(rows[0], scoring.columns, rows)
 
 
 _COLUMNS: dict[Definition, str] = {
-    explaining.explain: "term count contribution label runner_up",
-    explaining.telling_terms: "label rank term documents score",
+    one_text.explain: "term count contribution label runner_up",
+    telling_terms.terms: "label rank term documents score",
     held_out.held_out: "id label predicted probability label_probability",
     held_out.audit: "id label suggested probability suspicion",
 }

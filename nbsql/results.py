@@ -164,6 +164,8 @@ class Evaluation:
     confusion: Records
     coverage: Records
     reliability: Records
+    trained: int = 0
+    """How many of the documents the model had been trained on."""
     notes: list[str] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:

@@ -18,10 +18,10 @@ from numpy.typing import NDArray
 
 from nbsql.database import DEFAULT_SCHEMA, connect
 from nbsql.errors import NbsqlWarning, SourceError
+from nbsql.io.readers.values import plain, spell
 from nbsql.model import Model
 from nbsql.settings import SETTINGS
-from nbsql.sources.values import plain, spell
-from nbsql.sql.scoring import TIE
+from nbsql.sql.scoring.ranking import TIE
 
 type Floats = NDArray[np.float64]
 

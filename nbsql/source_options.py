@@ -9,8 +9,8 @@ lazy import pyarrow as pa
 
 from nbsql.engines.base import InDatabase, Session, Source
 from nbsql.errors import SettingError, SourceError
-from nbsql.sources import Rows, read_rows
-from nbsql.sources.columns import Column, choose_columns, folded, listed
+from nbsql.io.readers import Rows, read_rows
+from nbsql.io.readers.columns import Column, choose_columns, folded, listed
 
 
 class SourceOptions(TypedDict, total=False):
@@ -136,7 +136,8 @@ def numbered_if_no_ids(source: Source) -> Source:
             yield batch.set_column(1, "id", pa.array(range(before + 1, before + len(batch) + 1)).cast(pa.string()))
             before += len(batch)
 
-    return Rows(numbered(source.batches), True, False, source.has_terms, "bigint", kept=source.kept, notes=source.notes)
+    batches = numbered(source.batches)
+    return Rows(batches, has_terms=source.has_terms, id_type="bigint", kept=source.kept, notes=source.notes)
 
 
 def of_ids(session: Session, ids: Sequence[Any], query: str | None) -> Source:

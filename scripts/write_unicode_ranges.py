@@ -1,4 +1,6 @@
-"""Regenerate the tokeniser's character classes: python scripts/write_unicode_ranges.py > nbsql/sql/unicode_ranges.txt
+"""Regenerate the tokeniser's character classes.
+
+Run: python scripts/write_unicode_ranges.py > nbsql/sql/model/unicode_ranges.txt
 
 The characters are those of unicode_ages.txt, however many more this Python knows. Other classes give other terms, so
 they need a new value of the setting `folding`.
@@ -11,7 +13,7 @@ from pathlib import Path
 
 import regex
 
-from nbsql.sql.characters import compatible_form
+from nbsql.sql.model.characters import compatible_form
 
 
 def _read_ages() -> dict[str, set[str]]:

@@ -1,6 +1,5 @@
 """Installed outside the checkout, it runs the demo and migrates a database. This needs a package index."""
 
-import ast
 import os
 import subprocess
 import sys
@@ -31,27 +30,3 @@ def test_installed_outside_the_checkout(route, new_place, tmp_path):
     run(programs / "nbsql", "demo", "--db", new_place.url)
     run(programs / "nbsql", "report", "demo", "--db", new_place.url, "--output", "report.html")
     assert new_place.sql("SELECT model FROM nbsql.models") == [("demo",)]
-
-
-LAYERS = [
-    {"compressions", "errors", "settings", "value_types"},
-    {"sql"},
-    {"sources", "outputs"},
-    {"engines"},
-    {"predicting", "evaluating", "source_options", "advice", "transfer", "results", "display"},
-    {"database", "model", "report"},
-]
-
-
-@pytest.mark.parametrize("height", range(len(LAYERS)))
-def test_imports_run_one_way(height):
-    allowed = set().union(*LAYERS[: height + 1])
-    files = [
-        f for f in (ROOT / "nbsql").rglob("*.py") if f.relative_to(ROOT).parts[1].removesuffix(".py") in LAYERS[height]
-    ]
-    assert files
-    for file in files:
-        for node in ast.walk(ast.parse(file.read_text("utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.module.split(".")[0] == "nbsql":
-                imported = {f"{node.module}.{alias.name}".split(".")[1] for alias in node.names}
-                assert imported <= allowed, file

@@ -1,4 +1,7 @@
-"""The setting `folding`. The models that exist get `basic`, which gives the terms that they have."""
+"""A model's `origin`, and the setting `folding`. Models that exist get `basic`, which gives the terms they have.
+
+PostgreSQL no longer stores weights: every scorer reads them from the view.
+"""
 
 import sqlalchemy as sa
 from alembic import op
@@ -19,6 +22,8 @@ def upgrade() -> None:
         # Each of these can run twice, as an upgrade that dies is run again.
         on_models("ALTER TABLE %(fullname)s ADD COLUMN IF NOT EXISTS folding VARCHAR")
         on_models("UPDATE %(fullname)s SET folding = 'basic' WHERE folding IS NULL AND model IS NOT NULL")
+        on_models("ALTER TABLE %(fullname)s ADD COLUMN IF NOT EXISTS origin BIGINT")
+        on_models("UPDATE %(fullname)s SET origin = version WHERE origin IS NULL AND model IS NOT NULL")
         # A read sees the columns of the latest snapshot, and only a change of rows makes a new one.
         on_models("INSERT INTO %(fullname)s (model_id, generation, batches) VALUES (0, 0, map())")
         on_models("DELETE FROM %(fullname)s WHERE model_id = 0")
@@ -26,3 +31,7 @@ def upgrade() -> None:
     on_models("ALTER TABLE %(fullname)s ADD COLUMN folding TEXT DEFAULT 'basic'")
     on_models("ALTER TABLE %(fullname)s ALTER COLUMN folding SET NOT NULL")
     on_models("ALTER TABLE %(fullname)s ALTER COLUMN folding DROP DEFAULT")
+    if engine == "postgresql":
+        op.drop_table("_packed_weights", schema=schema)
+    on_models("ALTER TABLE %(fullname)s ADD COLUMN origin BIGINT")
+    on_models("UPDATE %(fullname)s SET origin = version")

@@ -4,7 +4,7 @@ from typing import Any
 
 from nbsql.cli import options
 from nbsql.cli.messages import tell, working
-from nbsql.cli.printing import Printer, emit
+from nbsql.cli.printer import Printer, emit
 from nbsql.cli.root import nbsql
 from nbsql.display import wording
 from nbsql.results import Records

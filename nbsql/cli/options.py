@@ -9,11 +9,11 @@ from typing import Any
 
 import click
 
-from nbsql.cli.printing import Printer
+from nbsql.cli.printer import Printer
 from nbsql.errors import SourceError
 from nbsql.settings import METRICS, SETTINGS, Setting
 lazy from nbsql.database import Database, connect
-lazy from nbsql.sources.paths import is_among
+lazy from nbsql.io.readers.paths import is_among
 
 type Function = Callable[..., None]
 type Decorator = Callable[[Function], Function]
@@ -77,7 +77,9 @@ encoding = click.option("--encoding", metavar="NAME", help="Such as utf-8 or cp1
 min_probability = click.option(
     "--min-probability", type=float, metavar="P", help="Give no label where the probability is below this."
 )
-allow_shrink = click.option("--allow-shrink", is_flag=True, help="Go on even if over half of the model would go.")
+allow_shrink = click.option(
+    "--allow-shrink", is_flag=True, help="Go on even if over half of the documents, labels or terms would go."
+)
 metric = click.option("--metric", type=click.Choice(METRICS), help="What tuning makes best.  [default: accuracy]")
 
 _no_ids = click.option("--no-ids", is_flag=True, help="Leave out an id column that would be found unaided.")

@@ -8,7 +8,7 @@ import re
 import unicodedata
 from collections.abc import Iterator, Mapping
 
-from nbsql.sql import characters
+from nbsql.sql.model import characters
 
 _LONGEST_NGRAM = 3
 _PIECE_LENGTHS = range(2, 7)

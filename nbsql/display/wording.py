@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from itertools import groupby
 from typing import Any
 
-from nbsql.outputs.cells import cell_text
+from nbsql.io.writers.cells import cell_text
 lazy from nbsql.results import Evaluation, Explanation, Records, ScoringReport, WriteReport
 
 # What a terminal obeys, what reorders or breaks a line, and what cannot be encoded. Tab and newline are apart.
@@ -96,7 +96,10 @@ def verdict(explanation: Explanation) -> str:
 
 
 def method(evaluation: Evaluation) -> str:
-    return "Method: " + _METHODS.get(evaluation.method, f"{evaluation.method} on the training documents")
+    words = "Method: " + _METHODS.get(evaluation.method, f"{evaluation.method} on the training documents")
+    if evaluation.method == "source" and evaluation.trained:
+        words += f". The model was trained on {evaluation.trained:,} of them, which are held out or left out"
+    return words
 
 
 def headline(evaluation: Evaluation) -> dict[str, Any]:

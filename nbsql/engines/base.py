@@ -14,9 +14,9 @@ import sqlalchemy as sa
 lazy import pyarrow as pa
 
 from nbsql.errors import DatabaseError, SettingError
-from nbsql.sources.columns import Columns
-from nbsql.sources.rows import Rows
-from nbsql.sql.routine import Definition
+from nbsql.io.readers.columns import Columns
+from nbsql.io.readers.rows import Rows
+from nbsql.sql.dialect import Definition
 
 type Row = dict[str, Any]
 type Access = Literal["read", "write", "create"]

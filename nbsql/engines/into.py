@@ -6,12 +6,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
-import sqlalchemy as sa
-
 from nbsql.engines.base import InDatabase, Row, Scoring, Session, Source, id_mode, kept_names, quoted, split_name
-from nbsql.engines.installing import VERSION_TABLE
+from nbsql.engines.revisions import VERSION_TABLE
 from nbsql.errors import OutputError, SettingError, SourceError
-from nbsql.sql.scoring import if_sure
+from nbsql.sql.scoring.ranking import NEARLY_PROBABILITY
 from nbsql.value_types import ValueType, sql_type
 
 _ALWAYS_WRITTEN = frozenset({"id", "label", "probability", "known_terms", "model_version", "text_digest"})
@@ -56,7 +54,7 @@ class PredictionTable:
             self._refuse_unless_predictions()
         self.ranks = 1 if scoring.top is None else min(scoring.top, session.view("models", model["model"])[0]["labels"])
         """How many rows a document gets."""
-        self.model_key = int(hashlib.sha256(model["model"].encode()).hexdigest()[:15], 16)
+        self.model_key = int(hashlib.sha256(f"{model['model']} {model['origin']}".encode()).hexdigest()[:15], 16)
         """Added to each text's digest, so that a row that another model scored is out of date as a changed text is."""
 
         by_lower_case = {name.lower(): name for name in self.stored}
@@ -140,8 +138,7 @@ class PredictionTable:
 
     def _due(self, documents: str) -> str:
         """The documents whose stored rows are not what this model and these options would give."""
-        sure = if_sure(sa.true(), sa.column("probability"), sa.literal(self.scoring.min_probability or 0))
-        tests = [f"bool_and((label IS NULL) = ({sure.compile(compile_kwargs={'literal_binds': True})} IS NULL))"]
+        tests = [f"bool_and((label IS NOT NULL) = ({NEARLY_PROBABILITY} >= {self.scoring.min_probability or 0:.17e}))"]
         if self.scoring.top is not None:
             tests.append(f"count(*) = {self.ranks}")
         if self.into.rescore:
@@ -153,8 +150,8 @@ class PredictionTable:
         )
 
     def _same_text_and_model(self, digest: str) -> str:
-        """The digests that 0.1.0 stored have no model's key, so only its version shows that such a row is ours."""
-        no_key = f"CASE WHEN stored.model_version = {self.model['version']} THEN 0 END"
+        """The digests that 0.1.0 stored have no model's key, so only a row's version shows whose it is."""
+        no_key = f"CASE WHEN stored.model_version = {self.model['origin']} THEN 0 END"
         return f"stored.text_digest - {digest} IN ({self.model_key}, {no_key})"
 
     def _predictions(self, documents: str, subset: bool = False) -> str:

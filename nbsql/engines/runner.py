@@ -1,23 +1,23 @@
 """Runs a routine's steps from Python, for engines that have no procedural language."""
 
+import re
 from abc import ABC, abstractmethod
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.sql.elements import ClauseElement
 
 from nbsql.engines.base import Row
 from nbsql.errors import SourceError
-from nbsql.sql.dialect import Dialect, fill
-from nbsql.sql.elements import SLOT_MARK, Expr, Query, SqlType, column_types, named
-from nbsql.sql.routine import (
+from nbsql.sql.compiler.expressions import SqlType
+from nbsql.sql.compiler.steps import (
     REQUIRED,
     Append,
     Call,
+    Change,
     Delete,
     Each,
     Give,
@@ -25,44 +25,59 @@ from nbsql.sql.routine import (
     Let,
     Lock,
     Merge,
-    Refuse,
-    Routine,
+    Program,
     Stage,
     Step,
+    Tell,
     Update,
-    Warn,
     When,
 )
+from nbsql.sql.compiler.templates import SLOT_MARK, Query, fill, row, spelled_out
+from nbsql.sql.dialect import Dialect
+from nbsql.sql.model.views import VIEWS
 
 _VALUE_SLOTS = (f"{SLOT_MARK}variable:", f"{SLOT_MARK}parameter:")
+_REPEATED = re.compile(f"{SLOT_MARK}repeat:(.?){SLOT_MARK}(.*?){SLOT_MARK}repeated:{SLOT_MARK}", re.DOTALL)
+
+
+@lru_cache(maxsize=64)
+def _spelled_out(sql: str, times: int) -> str:
+    return _REPEATED.sub(lambda match: spelled_out(match[2], match[1], times), sql)
 
 
 @cache
-def compiled(statement: ClauseElement, dialect: Dialect) -> str:
+def compiled(statement: Any, dialect: Dialect) -> str:
     return dialect.compile(statement)
 
 
 @cache
-def _selecting(step: When | Call) -> Query:
-    return sa.select(*named(**({"holds": step.condition} if isinstance(step, When) else step.arguments)))
+def values_for(step: When | Call | Tell | Lock | Update) -> Query:
+    """A row of the values that a step needs."""
+    match step:
+        case When():
+            return row({"holds": sa.true() if step.condition is None else step.condition})
+        case Call():
+            return row(step.arguments)
+        case Tell():
+            return row({"message": sa.case(*step.cases)})
+        case Lock():
+            return row({"model": step.model})
+    return row({"model_id": step.model_id, **step.values})
 
 
 @cache
 def _plain_values(query: Query) -> dict[str, str | sa.BindParameter[Any]]:
     """For a row of nothing but variables and constants, which needs no round trip: each one's slot, or itself."""
-    if not isinstance(query, sa.Select) or query.whereclause is not None:
-        return {}
     values: dict[str, str | sa.BindParameter[Any]] = {}
-    for name, value in query.selected_columns.items():
-        while isinstance(value, sa.Label | sa.TypeCoerce):
-            value = value.element if isinstance(value, sa.Label) else value.clause
+    for name, given in query.values.items():
+        value = given.clause if isinstance(given, sa.TypeCoerce) else given
         if isinstance(value, sa.BindParameter):
             values[name] = value
         elif isinstance(value, sa.ColumnClause) and value.name.startswith(_VALUE_SLOTS):
             values[name] = value.name.strip(SLOT_MARK)
         else:
             return {}
-    return {} if query.get_final_froms() else values
+    return values
 
 
 class Runner(ABC):
@@ -82,21 +97,25 @@ class Runner(ABC):
     def table(self, name: str) -> str:
         """A table as a FROM item."""
 
+    def view(self, name: str) -> str:
+        """A view as a FROM item. Spelled out, it reads the same rows as the session's other statements."""
+        return f"({self.sql(VIEWS[name].query)})"
+
     @abstractmethod
     def stage(self, name: str, sql: str) -> str:
         """Keep a query's rows, and give them as a FROM item."""
 
     @abstractmethod
-    def change(self, step: Insert | Append | Merge | Delete | Update) -> None: ...
+    def change(self, step: Change) -> None: ...
 
     def batched(self, query: Query, stages: tuple[str, ...]) -> str:
         """The query's SQL. An engine may cut it up: see `Insert.batches`."""
         return self.sql(query)
 
-    def lock(self, model: Expr) -> None:  # noqa: B027
+    def lock(self, step: Lock) -> None:  # noqa: B027
         """Nothing, where a session has the whole database to itself."""
 
-    def sql(self, statement: ClauseElement) -> str:
+    def sql(self, statement: Any) -> str:
         return self.filled(compiled(statement, self.dialect))
 
     def rows(self, query: Query) -> list[Row]:
@@ -107,30 +126,35 @@ class Runner(ABC):
     def filled(self, sql: str, stages: Mapping[str, str] | None = None) -> str:
         def resolve(kind: str, name: str) -> str:
             if kind == "table":
-                return self.table(name)
+                return self.view(name) if name in VIEWS else self.table(name)
             if kind == "stage":
                 return (stages or {}).get(name) or self.stages[name]
-            if kind == "among":
+            if kind == "implied":
                 return "true"
+            if kind == "among":
+                column, stage, its_column = re.split(r"=|[.](?=[^=]*$)", name)
+                return f"{column} IN (SELECT {its_column} FROM {resolve('stage', stage)} AS staged)"
             literal = self.dialect.literal(*self._values[f"{kind}:{name}"])
             if SLOT_MARK in literal:
                 raise SourceError(f"{name.rpartition('.')[2]} holds a NUL character, which no database can store")
             return literal
 
+        if f"{SLOT_MARK}repeat:" in sql:
+            sql = _spelled_out(sql, self._values["variable:repeat.times"][0])
         return fill(sql, resolve)
 
-    def run(self, routine: Routine, arguments: Mapping[str, Any]) -> list[Row]:
+    def run(self, routine: Program, arguments: Mapping[str, Any]) -> list[Row]:
         with self._given(routine, arguments) as query:
             return [] if query is None else self.rows(query)
 
     @contextmanager
-    def result(self, routine: Routine, arguments: Mapping[str, Any]) -> Iterator[str | None]:
+    def result(self, routine: Program, arguments: Mapping[str, Any]) -> Iterator[str | None]:
         """Run all but the query that the routine gives, and yield that while its stages are there."""
         with self._given(routine, arguments) as query:
             yield None if query is None else self.sql(query)
 
     @contextmanager
-    def _given(self, routine: Routine, arguments: Mapping[str, Any]) -> Iterator[Query | None]:
+    def _given(self, routine: Program, arguments: Mapping[str, Any]) -> Iterator[Query | None]:
         assert arguments.keys() <= routine.parameters.keys()
         outer, self._values = self._values, {}
         for name, (kind, default) in routine.parameters.items():
@@ -140,12 +164,12 @@ class Runner(ABC):
         self.stages = self.stages.new_child()
         try:
             given = self._steps(routine.steps)
-            yield None if given is None else given.query
+            yield given.query if given else None
         finally:
             self._values, self.stages = outer, self.stages.parents
 
-    def bind(self, name: str, types: Mapping[str, SqlType], row: Row) -> None:
-        self._values |= {f"variable:{name}.{field}": (row.get(field), kind) for field, kind in types.items()}
+    def bind(self, name: str, types: Mapping[str, SqlType], values: Row) -> None:
+        self._values |= {f"variable:{name}.{field}": (values.get(field), kind) for field, kind in types.items()}
 
     def _steps(self, steps: list[Step]) -> Give | None:
         for step in steps:
@@ -158,39 +182,35 @@ class Runner(ABC):
             case Give():
                 return step
             case When():
-                return self._steps(step.steps if self.rows(_selecting(step))[0]["holds"] else step.otherwise)
+                return self._steps(step.steps if self.rows(values_for(step))[0]["holds"] else step.otherwise)
             case Let():
-                self.bind(step.name, column_types(step.query), next(iter(self.rows(step.query)), {}))
+                self.bind(step.name, step.query.columns, next(iter(self.rows(step.query)), {}))
             case Each():
-                for row in self.rows(step.query):
-                    self.bind(step.name, column_types(step.query), row)
+                for each in self.rows(step.query):
+                    self.bind(step.name, step.query.columns, each)
                     self._steps(step.steps)
-            case Refuse():
-                for row in self.rows(step.query):
-                    if row["message"] is not None:
-                        raise step.error(row["message"])
-            case Warn():
-                self.notes += [row["message"] for row in self.rows(step.query) if row["message"] is not None]
+            case Tell():
+                if (message := self.rows(values_for(step))[0]["message"]) and step.error:
+                    raise step.error(message)
+                self.notes += [message] if message else []
             case Stage():
                 self.stages[step.name] = self.stage(step.name, self.batched(step.query, step.batches))
             case Call():
                 self._call(step)
             case Lock():
-                self.lock(step.model)
+                self.lock(step)
             case Insert() | Append() | Merge() | Delete() | Update():
                 self.change(step)
-                if isinstance(step, Insert) and step.keep:
-                    self.stages[step.keep[0]] = f"({self.sql(step.keep[1])})"
             case _:
                 raise NotImplementedError(step)
         return None
 
     def _call(self, step: Call) -> None:
-        [arguments] = self.rows(_selecting(step))
+        [arguments] = self.rows(values_for(step)) if step.arguments else [{}]
         if not step.as_stage:
             self.bind(step.name, step.routine.returns, next(iter(self.run(step.routine, arguments)), {}))
             return
+        self.stages |= {name: f"({self.sql(rows)})" for name, rows in step.inputs.items()}
         with self.result(step.routine, arguments) as sql:
             assert sql is not None
-            staged = self.stage(step.name, sql)
-        self.stages[step.name] = staged
+        self.stages[step.name] = f"({sql})"

@@ -1,5 +1,5 @@
 """A model's quality as one HTML page that works offline."""
 
-from nbsql.report.writing import write_report
+from nbsql.report.files import write_report
 
 __all__ = ["write_report"]

@@ -5,10 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, Unpack
 
 from nbsql.errors import DatabaseError
-from nbsql.model import Model
 from nbsql.results import Evaluation, Record, Records
 from nbsql.source_options import SourceOptions, names_a_source
 
@@ -18,13 +17,24 @@ SUSPECTS = 50
 _INSUFFICIENT_PRIVILEGE = "42501"
 
 
+class Reported(Protocol):
+    """What a report asks of a `Model`."""
+
+    def info(self) -> Record: ...
+    def priors(self) -> Records: ...
+    def terms(self, top: int) -> Records: ...
+    def audit(self, top: int) -> Records: ...
+    def evaluate(self, source: Any, labels: Any, **options: Unpack[SourceOptions]) -> Evaluation: ...
+    def _evaluate_and_audit(self, top: int) -> tuple[Evaluation, Records]: ...
+
+
 @dataclass(frozen=True)
 class Findings:
     info: Record
     source: str | None
     """What the model was evaluated on, in words; None for its own training documents."""
     evaluation: Evaluation | None
-    """None where there is no source, and too few documents to hold one out."""
+    """None for a model with one label, which is never wrong."""
     priors: Records
     terms: dict[Any, list[Record]]
     """By label."""
@@ -33,11 +43,12 @@ class Findings:
     notes: list[str]
 
 
-def gather(model: Model, source: Any, labels: Iterable[Any] | None, options: SourceOptions) -> Findings:
+def gather(model: Reported, source: Any, labels: Iterable[Any] | None, options: SourceOptions) -> Findings:
     info, priors = model.info(), model.priors()
-    can_hold_out = info.documents > 1
+    can_hold_out = info.labels > 1
     described = _described(source, options)
-    evaluation = model.evaluate(source, labels, **options) if names_a_source(source, labels, options) else None
+    has_source = can_hold_out and names_a_source(source, labels, options)
+    evaluation = model.evaluate(source, labels, **options) if has_source else None
     suspects = None
     try:
         if can_hold_out and described:
@@ -58,7 +69,7 @@ def gather(model: Model, source: Any, labels: Iterable[Any] | None, options: Sou
     return Findings(info, described, evaluation, priors, terms, suspects, notes)
 
 
-def _top_terms(model: Model) -> dict[Any, list[Record]]:
+def _top_terms(model: Reported) -> dict[Any, list[Record]]:
     terms: dict[Any, list[Record]] = defaultdict(list)
     for row in model.terms(TERMS_A_LABEL):
         # A score of 0 or less marks a term that is no more common here than elsewhere.

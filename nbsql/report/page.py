@@ -10,11 +10,11 @@ from typing import Any
 lazy import jinja2
 lazy from plotly.offline import get_plotlyjs
 
+from nbsql.io.readers.values import spell
 from nbsql.report.confusion import arrange
 from nbsql.report.findings import Findings
 from nbsql.results import Evaluation, Record
 from nbsql.settings import SETTINGS
-from nbsql.sources.values import spell
 
 _MISTAKES_LISTED = 10
 

@@ -1,121 +1,151 @@
-"""The views and macros that are stored in the file, so that any DuckDB client can score."""
+"""The views and macros that are stored in the file, so that any DuckDB client can score.
 
-from collections.abc import Iterator
+DuckDB pastes an argument into a macro's body, where a caller's column `model` would be taken for ours. So an argument
+is read only where no column in scope has a name that a caller's might.
+"""
+
 from functools import cache
+from string.templatelib import Template
 
 import sqlalchemy as sa
 
-from nbsql.engines.duckdb import one_text, wide
 from nbsql.engines.duckdb.dialect import DIALECT
-from nbsql.engines.duckdb.one_text import MODEL
-from nbsql.sql import explaining, opening, scoring, terms, views, weights
-from nbsql.sql.elements import (
-    BIGINT,
-    DOUBLE,
-    INTEGER,
-    TEXT,
-    Expr,
-    Query,
-    Record,
-    Select,
-    all_but,
-    slot,
-)
+from nbsql.engines.duckdb.scoring import SEEMS_LARGE, shortlist
+from nbsql.sql.compiler.expressions import BOOLEAN, DOUBLE, INTEGER, TEXT, Expr, Record, Spelled, Sql, column
+from nbsql.sql.compiler.templates import declared, slot
+from nbsql.sql.model import lookup, tokeniser
+from nbsql.sql.model.views import VIEWS, WEIGHTS
+from nbsql.sql.scoring import join, one_text, ranking, wide
+from nbsql.sql.scoring.wide import Wide
 
-_TOP, _FLOOR = one_text.argument("top", INTEGER), one_text.argument("min_probability", DOUBLE)
+_WIDTH = 32
+_SEARCHED_BYTES = 1000
 
-
-def _checked(query: Query, model: Record, *others: tuple[Expr, Expr]) -> Select:
-    """Raise for a model that cannot score, or for one of the other problems, where a plain join would give no row."""
-    unfit = [(model.documents.is_(None), opening.missing(MODEL)), (model.documents == 0, opening.empty(MODEL))]
-    problem = sa.case(*unfit, *others)
-    rows = query.subquery("result")
-    guard = sa.select(*(sa.cast(sa.func.error(problem), c.type) for c in rows.c)).where(problem.is_not(None))
-    return sa.select(sa.union_all(sa.select(rows), guard).subquery("checked"))
+_ARGUMENTS = {"the_model": TEXT, "top": INTEGER, "min_probability": DOUBLE}
+_NAME, _TOP, _FLOOR = (Sql(t"(SELECT nbsql_argument FROM given_{name!s})", kind) for name, kind in _ARGUMENTS.items())
+_SETTINGS, _MODEL = lookup.settings_when_read(_NAME)
+_THIS_MODEL = t"model = {_NAME}"
+_PREDICTION = "label, probability, known_terms, rank, log_score"
 
 
-_GIVEN = """(
-SELECT row_number() OVER () AS position,
-    CASE WHEN text_first THEN c1 ELSE c0 END AS id, CASE WHEN text_first THEN c0 ELSE c1 END AS text
-FROM (
-    SELECT CAST(c0 AS TEXT) AS c0, CAST(c1 AS TEXT) AS c1 FROM (SELECT *, NULL FROM query(the_query)) AS given (c0, c1)
-), (
-    SELECT CASE len(names) WHEN 1 THEN true WHEN 2 THEN names[1] = 'text' OR names[2] = 'id'
-        ELSE error('the query must give two columns: id, text') END AS text_first
-    FROM (
-        SELECT json_keys(lower(to_json(no_row))) AS names
-        FROM (SELECT 1) LEFT JOIN (FROM query(the_query) LIMIT 0) AS no_row ON true
-    )
-))"""
+def _checked(rows: Template, columns: str, arguments: int = 3) -> Template:
+    """Raise for a model that cannot score, or for a bad option, where a plain join would give no row."""
+    problems = [(_MODEL.documents.is_(None), lookup.missing(_NAME)), (_MODEL.documents == 0, lookup.empty(_NAME))]
+    problem = sa.case(*problems, *(ranking.bad_options(_TOP, _FLOOR) if arguments > 1 else ()))
+    given = [t"given_{n!s} AS (SELECT CAST({n!s} AS {kind}) AS nbsql_argument)" for n, kind in _ARGUMENTS.items()]
+    errors = [t"CAST(error(problem) AS {kind})" for kind in declared(columns).values()]
+    return t"""
+        WITH {given[:arguments]}, {_SETTINGS}
+        FROM ({rows}) AS result
+        UNION ALL SELECT {errors} FROM (SELECT {problem} AS problem) WHERE problem IS NOT NULL"""
 
 
-def _for_query(model: Record, counted: weights.Counted) -> Select:
+def _occurrences(settings: Record) -> Template:
+    text = t"(SELECT CAST(the_text AS TEXT) AS nbsql_argument) AS given_text"
+    document = t"(SELECT 1 AS position, nbsql_argument AS text, {tokeniser.NO_TERMS} FROM {text})"
+    return DIALECT.occurrences(document, settings, sa.false())
+
+
+def _predict() -> Template:
+    """For a text that may be a constant, or each row of a column. Over a column, DuckDB adds the text itself to every
+    key and copies it into every row that it stores. So the terms only stream, through one join to one sum."""
+    scorer = Wide(one_block=False, many_documents=False, width=_WIDTH)
+    placed = t"{WEIGHTS} JOIN ({wide.labels(t'true', _WIDTH)}) AS labels USING (model, label)"
+    streaming = t"({_occurrences(_MODEL)} UNION ALL ({SEEMS_LARGE})) AS found"
+    text = sa.cast(column("the_text"), TEXT)
+    # The filters drop no row here. With constant arguments DuckDB moves them down to the counts, and so lays out only
+    # the weights that it needs. Written down there, they would copy the model for each row of a column.
+    # They have a query of their own, in which no column has a name that the caller's text might.
+    known_terms = t"""
+        (SELECT COLUMNS('nbsql_(.*)') AS '\\1' FROM (FROM (
+            SELECT COLUMNS('(.*)') AS 'nbsql_\\1' FROM (
+                SELECT weights.*, count, value
+                FROM ({scorer.weights(placed, "model, term")}) AS weights
+                JOIN (SELECT *, {_NAME} AS model FROM ({join.valued(streaming, _MODEL)})) AS terms USING (term, model)
+            )
+        ) WHERE nbsql_model = CAST(the_model AS TEXT)
+            AND CASE WHEN strlen({text}) <= {_SEARCHED_BYTES} AND {Spelled("is_ascii", BOOLEAN, text)}
+                THEN contains(lower({text}), regexp_extract(nbsql_term, '[^#_ ]*')) ELSE true END
+        )) AS known"""
+    rows = t"""
+        WITH labels AS ({wide.labels(_THIS_MODEL, _WIDTH)}), blocks AS (SELECT DISTINCT block FROM labels),
+        {scorer.measured(known_terms, _MODEL)}, {scorer.scores()}, {ranking.predictions(_MODEL, _TOP, _FLOOR)}
+        SELECT {_PREDICTION!s} FROM predictions"""
+    return t"FROM ({_checked(rows, ranking.PREDICTION)}) ORDER BY rank"
+
+
+def _predict_query() -> Template:
     """A macro that is called for each row carries that row's text through every join. This one does not."""
-    columns = (sa.column("position", BIGINT), sa.column("id", TEXT), sa.column("text", TEXT))
-    given = sa.table(sa.quoted_name(_GIVEN, quote=False), *columns).alias("given")
-    documents = sa.select(given, *terms.NO_TERMS).cte("documents")
-    occurrences = DIALECT.occurrences(documents, model, sa.false()).cte("occurrences")
-    needed = DIALECT.counts_for(occurrences, counted)
-    found = sa.union_all(sa.select(occurrences), wide.SEEMS_LARGE).subquery("found")
-    layout, labels = wide.layout(32, one_block=False), wide.labels(counted).cte("scoring_labels")
-    packed = wide.packed(layout, needed, labels).cte("packed_weights").prefix_with("MATERIALIZED")
-    blocks = wide.blocks(layout, labels).cte("blocks")
-    leaders = wide.contest(layout, documents, found, packed, blocks, model).leading(_TOP, labels).subquery("leaders")
-    best = scoring.predictions(leaders, model, _TOP, _FLOOR, "position").subquery("best")
-    rows = sa.select(documents.c.id, *all_but(best, "position"))
-    return rows.join_from(best, documents, documents.c.position == best.c.position)
+    scorer = Wide(one_block=False, many_documents=True, width=_WIDTH)
+    needed = t"{WEIGHTS} JOIN labels USING (model, label) WHERE {_THIS_MODEL} AND term IN (SELECT term FROM terms)"
+    found = t"(FROM terms UNION ALL ({SEEMS_LARGE})) AS found"
+    known_terms = t"({join.valued(found, _MODEL)}) AS found JOIN wide_weights USING (term)"
+    rows = t"""
+        WITH documents AS (
+            SELECT row_number() OVER () AS position, CASE WHEN text_first THEN c1 ELSE c0 END AS id,
+                CASE WHEN text_first THEN c0 ELSE c1 END AS text, {tokeniser.NO_TERMS}
+            FROM (
+                SELECT CAST(c0 AS TEXT) AS c0, CAST(c1 AS TEXT) AS c1
+                FROM (SELECT *, NULL FROM query(the_query)) AS given (c0, c1)
+            ), (
+                SELECT CASE len(names) WHEN 1 THEN true WHEN 2 THEN names[1] = 'text' OR names[2] = 'id'
+                    ELSE error('the query must give two columns: id, text') END AS text_first
+                FROM (
+                    SELECT json_keys(lower(to_json(no_row))) AS names
+                    FROM (SELECT 1) LEFT JOIN (FROM query(the_query) LIMIT 0) AS no_row ON true
+                )
+            )
+        ), terms AS ({DIALECT.occurrences(t"documents", _MODEL, sa.false())}),
+        labels AS ({wide.labels(_THIS_MODEL, _WIDTH)}), blocks AS ({scorer.blocks()}),
+        wide_weights AS MATERIALIZED ({scorer.weights(needed)}),
+        {scorer.measured(known_terms, _MODEL)}, {shortlist(scorer, _MODEL, _TOP, _FLOOR)}
+        SELECT id, {_PREDICTION!s} FROM predictions JOIN documents USING (position)"""
+    return _checked(rows, f"id text, {ranking.PREDICTION}")
 
 
-def _macros() -> Iterator[tuple[str, str, str, str]]:
-    model = opening.settings_when_read(MODEL)
-    every = weights.every_model(lambda models: sa.true())
-    counted = every.of(MODEL)
-    scored = one_text.scores(model, every).subquery("scored")
-    bad_options = scoring.bad_options(_TOP, _FLOOR)
-    predictions = _checked(scoring.predictions(scored, model, _TOP, _FLOOR), model, *bad_options)
-    bodies = {
-        "tokenize": (
-            "the_text",
-            explaining.tokens(one_text.occurrences(explaining.DEFAULT_TOKENS).cte("occurrences")),
-            "The terms of a text under the default settings, and their counts.",
-        ),
-        "predict": (
-            "the_model, the_text, top := 1, min_probability := 0",
-            predictions.order_by(predictions.selected_columns.rank),
-            "The likeliest labels of a text, with their probabilities.",
-        ),
-        "predict_query": (
-            "the_model, the_query, top := 1, min_probability := 0",
-            _checked(_for_query(model, counted), model, *bad_options),
-            "Score every row of a query of (id, text): the bulk path.",
-        ),
-        "explain": (
-            "the_model, the_text",
-            _checked(explaining.explanation(one_text.occurrences(model).cte("occurrences"), counted, model), model),
-            "The share of each term in the log odds of the label against the runner-up.",
-        ),
-    }
-    for name, (parameters, query, comment) in bodies.items():
-        yield "MACRO TABLE", name, f"({parameters}) AS TABLE {DIALECT.compile(query)}", comment
-    yield (
-        "MACRO",
-        "classify",
-        f"(the_model, the_text, min_probability := 0) AS (SELECT label FROM {slot('macro', 'predict')}"
-        "(the_model, the_text, min_probability := min_probability))",
-        "The likeliest label of a text.",
-    )
+def _explain() -> Template:
+    steps = t"""
+        documents AS (SELECT 1 AS position), terms AS ({_occurrences(_MODEL)}),
+        {join.stored_weights(_THIS_MODEL, t"term IN (SELECT term FROM terms)")},
+        {join.scores(_MODEL)}, {ranking.predictions(_MODEL, 2, 0)}"""
+    return _checked(one_text.explanation(steps, _NAME, _MODEL), one_text.EXPLANATION, arguments=1)
 
 
 @cache
 def statements() -> list[str]:
     """With a slot for each name in the schema."""
-    stored = views.views(DIALECT.occurrence_table)
-    objects = [("VIEW", view.name, f" AS {DIALECT.compile(view.query)}", view.comment) for view in stored]
+    options = "top := 1, min_probability := 0"
+    table_macros = {
+        "tokenize": (
+            t"(the_text) AS TABLE {one_text.tokens(_occurrences(one_text.DEFAULT_SETTINGS))}",
+            "The terms of a text under the default settings, and their counts.",
+        ),
+        "predict": (
+            t"(the_model, the_text, {options!s}) AS TABLE {_predict()}",
+            "The likeliest labels of a text, with their probabilities.",
+        ),
+        "predict_query": (
+            t"(the_model, the_query, {options!s}) AS TABLE {_predict_query()}",
+            "Score every row of a query of (id, text): the bulk path.",
+        ),
+        "explain": (
+            t"(the_model, the_text) AS TABLE {_explain()}",
+            "The share of each term in the log odds of the label against the runner-up.",
+        ),
+    }
+    classify = t"""
+        (the_model, the_text, min_probability := 0) AS (
+            SELECT label FROM {slot("macro", "predict")!s}(the_model, the_text, min_probability := min_probability))"""
+    objects: list[tuple[str, str, Template | Expr, str]] = [
+        *(("VIEW", view.name, t" AS {view.query}", view.comment) for view in VIEWS.values()),
+        *(("MACRO TABLE", name, *macro) for name, macro in table_macros.items()),
+        ("MACRO", "classify", classify, "The likeliest label of a text."),
+    ]
     return [
         statement
-        for kind, name, body, comment in (*objects, *_macros())
+        for kind, name, body, comment in objects
         for statement in (
-            f"CREATE OR REPLACE {kind.split()[0]} {slot('name', name)}{body}",
+            f"CREATE OR REPLACE {kind.split()[0]} {slot('name', name)} {DIALECT.compile(body)}",
             f"COMMENT ON {kind} {slot('name', name)} IS {DIALECT.quote_text(comment)}",
         )
     ]

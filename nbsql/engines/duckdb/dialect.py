@@ -1,43 +1,34 @@
 """DuckDB's spelling."""
 
+import json
 from collections.abc import Callable
+from string.templatelib import Template
 
 import sqlalchemy as sa
 
-from nbsql.sql import terms
+from nbsql.sql.compiler.expressions import BOOLEAN, TEXT, Expr, Record, SqlType, column
+from nbsql.sql.compiler.templates import OneOf
 from nbsql.sql.dialect import Dialect
-from nbsql.sql.elements import (
-    BOOLEAN,
-    INTEGERS,
-    TEXTS,
-    Expr,
-    Record,
-    Relation,
-    Select,
-    SqlType,
-    explode,
-    named,
-    one_of,
-)
+from nbsql.sql.model import tokeniser
 
+_LONG_LIST = 30
 _SHORT_TEXTS = sa.literal_column("short_texts", BOOLEAN)
 """Settled by the dialect that compiles the query, so that one recorded routine suits texts of any length."""
 
 
-def _tallied(texts: Select, position: Expr, listed: Expr) -> Relation:
-    """Each text's terms counted in place, which keeps its rows together. GROUP BY is faster only for long texts."""
-    each = texts.with_only_columns(position, sa.func.list_histogram(listed).label("tally")).subquery("tallies")
-    keys, values = sa.func.map_keys(each.c.tally, type_=TEXTS), sa.cast(sa.func.map_values(each.c.tally), INTEGERS)
-    return explode("tallied", sa.select(each.c.position, *named(term=keys, count=values)), "term", "count")
+def _counted_in_place(lists: Template) -> Template:
+    """Each text's `terms` are counted within its row, which is faster than GROUP BY for all but long texts."""
+    return t"""
+        SELECT position, unnest(map_keys(counted)) AS term, CAST(unnest(map_values(counted)) AS INTEGER) AS count
+        FROM (SELECT position, list_histogram(terms) AS counted FROM ({lists}) AS lists) AS histograms"""
 
 
-def _either_way(in_place: Select, grouped: Select) -> Select:
-    return sa.select(one_of((_SHORT_TEXTS, in_place), (~_SHORT_TEXTS, grouped)).subquery("counted"))
+def _either_way(in_place: Template, grouped: Template) -> Template:
+    return t"SELECT * FROM ({OneOf([(_SHORT_TEXTS, in_place), (~_SHORT_TEXTS, grouped)])}) AS counted"
 
 
 class DuckDialect(Dialect):
     spellings = Dialect.spellings | {
-        "array": "[{all}]",
         "array_position": "list_position({0}, {1})",
         # A counted class would take longer to compile than a text takes to score. So the runs are set apart by a
         # variation selector, which the text no longer has, and every second part is one.
@@ -55,6 +46,9 @@ class DuckDialect(Dialect):
         "distinct_sorted": "list_sort(list_distinct({0}))",
         "epoch_milliseconds": "epoch_ms(now())",
         "is_ascii": "(strlen({0}) = length({0}))",
+        "is_in": "{0} IN {1}",
+        # Sums run faster over zeros than over NULLs.
+        "only_value": "coalesce(max(CASE WHEN {1} THEN {0} END), 0)",
         "json_keys": "json_keys({0})",
         "json_numbers": "CAST(json_extract_string({0}, '$.*') AS DOUBLE[])",
         # No replacement has 20 characters, and splitting all the rest of the table would take ten times as long.
@@ -65,7 +59,6 @@ class DuckDialect(Dialect):
         "matches": "regexp_matches({0}, {1})",
         "md5": "md5({0})",
         "normalize": "nfc_normalize({0})",
-        "nth_largest": "list_sort({0}, 'DESC', 'NULLS LAST')[{1}]",
         "pieces": (
             "flatten(list_transform(range({1}, {2} + 1), lambda n: "
             "list_transform(range(1, length({0}) - n + 2), lambda i: '#' || substr({0}, i, n))))"
@@ -88,17 +81,22 @@ class DuckDialect(Dialect):
     def choice(self, conditions: list[Expr], branches: Callable[[], list[str]]) -> str | None:
         return branches()[self._long_texts] if conditions[0] is _SHORT_TEXTS else None
 
-    def word_occurrences(self, documents: Select, settings: Record) -> Select:
-        position, text = documents.selected_columns
-        found = _tallied(documents, position, terms.words(text, settings.folding))
-        wanted = sa.select(found).where(found.c.term != "", terms.is_short_enough(found.c.term))
-        return _either_way(wanted, terms.word_occurrences(documents, settings))
+    def word_occurrences(self, documents: Template, settings: Record) -> Template:
+        words = t"SELECT position, {tokeniser.words(column('text', TEXT), settings.folding)} AS terms FROM {documents}"
+        is_wanted = t"term <> '' AND {tokeniser.is_short_enough(column('term', TEXT))}"
+        in_place = t"SELECT * FROM ({_counted_in_place(words)}) AS words WHERE {is_wanted}"
+        return _either_way(in_place, tokeniser.word_occurrences(documents, settings))
 
-    def ngram_occurrences(self, documents: Select, settings: Record) -> Select:
-        runs = terms.ngrams(documents, settings).subquery("ngrams")
-        by_text = sa.select(runs).group_by(runs.c.position)
-        found = _tallied(by_text, runs.c.position, sa.func.flatten(sa.func.list(runs.c.term)))
-        return _either_way(sa.select(found), terms.ngram_occurrences(documents, settings))
+    def ngram_occurrences(self, documents: Template, settings: Record) -> Template:
+        ngrams = tokeniser.ngrams(documents, settings)
+        lists = t"SELECT position, flatten(list(term)) AS terms FROM ({ngrams}) AS ngrams GROUP BY position"
+        return _either_way(_counted_in_place(lists), tokeniser.ngram_occurrences(documents, settings))
+
+    def literal(self, value: object, kind: SqlType) -> str:
+        if isinstance(value, list) and len(value) > _LONG_LIST:
+            # DuckDB parses one string far faster than an expression for each element.
+            return f"CAST(CAST({self.quote_text(json.dumps(value))} AS JSON) AS {self.type_name(kind)})"
+        return super().literal(value, kind)
 
     def type_name(self, kind: SqlType) -> str:
         return "DOUBLE" if isinstance(kind, sa.Float) else super().type_name(kind)

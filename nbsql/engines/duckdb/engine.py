@@ -12,14 +12,14 @@ import duckdb
 import sqlalchemy as sa
 lazy from duckdb_sqlalchemy.alembic_impl import DuckDBImpl
 
-from nbsql.engines import forks, installing
+from nbsql.engines import forks, revisions
 from nbsql.engines.base import Access, Engine, Scoring, Session, execute, no_nested_write, quoted
 from nbsql.engines.duckdb.dialect import DIALECT
 from nbsql.engines.duckdb.files import INHERITED, MEMORY, InMemory, SharedFile, shared_file
 from nbsql.engines.duckdb.runner import DuckRunner
 from nbsql.engines.duckdb.session import DuckSession
 from nbsql.errors import ConflictError, DatabaseError
-from nbsql.sql.dialect import fill
+from nbsql.sql.compiler.templates import fill
 lazy from nbsql.engines.duckdb import definitions
 
 type Target = sa.URL | sa.Engine | sa.Connection | duckdb.DuckDBPyConnection
@@ -62,7 +62,7 @@ class DuckEngine(Engine):
 
     def _require_file(self) -> None:
         if self._path is not None and not os.path.exists(self._path):
-            raise installing.NotInstalledError(self.name, self.schema)
+            raise revisions.NotInstalledError(self.name, self.schema)
 
     @contextmanager
     def _connection(self, write: bool) -> Iterator[tuple[Any, bool]]:
@@ -123,23 +123,23 @@ class DuckEngine(Engine):
             if revision is None and access == "create":
                 self._install(runner)
             else:
-                installing.require_head(revision, self.name, self.schema)
+                revisions.require_head(revision, self.name, self.schema)
             yield DuckSession(runner)
 
     def _revision(self, runner: DuckRunner) -> str | None:
         found = runner.fetch(
             "SELECT 1 FROM duckdb_tables() WHERE database_name = current_database() "
-            f"AND schema_name = {DIALECT.quote_text(self.schema)} AND table_name = '{installing.VERSION_TABLE}'"
+            f"AND schema_name = {DIALECT.quote_text(self.schema)} AND table_name = '{revisions.VERSION_TABLE}'"
         )
-        versions = runner.fetch(f"FROM {runner.table(installing.VERSION_TABLE)}") if found else []
+        versions = runner.fetch(f"FROM {runner.table(revisions.VERSION_TABLE)}") if found else []
         return str(versions[0]["version_num"]) if versions else None
 
     def upgrade(self) -> tuple[str | None, str]:
         with self._transaction(write=True) as runner:
             revision = self._revision(runner)
-            installing.refuse_newer(revision, self.name)
+            revisions.refuse_newer(revision, self.name)
             self._install(runner)
-        return revision, installing.HEAD
+        return revision, revisions.HEAD
 
     def _install(self, runner: DuckRunner) -> None:
         runner.has_written = True
@@ -148,8 +148,8 @@ class DuckEngine(Engine):
         spelled = f"{runner.catalog}.{self.schema}" if ambiguous else self.schema
         # With the driver's name, since the package duckdb-engine has a dialect called duckdb too.
         dialect = f"{DuckDBImpl.__dialect__}+duckdb_sqlalchemy"
-        if revisions := installing.revisions_sql(dialect, spelled, self._revision(runner)):
-            runner.execute(revisions)
+        if script := revisions.revisions_sql(dialect, spelled, self._revision(runner)):
+            runner.execute(script)
         # Stored SQL leaves the catalog out where it can, so that the file can be renamed.
         schema = runner.schema if ambiguous else quoted(self.schema)
         for statement in definitions.statements():

@@ -1,28 +1,27 @@
 """Running routines on DuckDB."""
 
 from collections.abc import Mapping
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import compress, count
+from string.templatelib import Template
 from typing import Any, NamedTuple
 
-from sqlalchemy.sql.elements import ClauseElement
 lazy import pyarrow as pa
 lazy from duckdb import DuckDBPyConnection
 
-from nbsql.engines import statements
 from nbsql.engines.base import Row, quoted
-from nbsql.engines.duckdb import pruning
+from nbsql.engines.duckdb import branches
+from nbsql.engines.duckdb.branches import ANY_TEXT, suited_to
 from nbsql.engines.duckdb.dialect import DIALECT
-from nbsql.engines.duckdb.pruning import ANY_TEXT, suited_to
 from nbsql.engines.runner import Runner, compiled
-from nbsql.sql.elements import Query
-from nbsql.sql.routine import Append, Delete, Insert, Merge, Update
+from nbsql.sql.compiler.spelling import insert_head
+from nbsql.sql.compiler.steps import Append, Change, Insert
+from nbsql.sql.compiler.templates import Query
 
 _SMALLEST_BATCH, _LARGEST_BATCH = 2**18, 2**22
 _BATCHES_A_STATEMENT = 16
 _LONG_TEXT_BYTES = 256
 
-_change = cache(statements.change)
 _numbers = count()
 
 
@@ -66,6 +65,9 @@ class DuckRunner(Runner):
     def table(self, name: str) -> str:
         return f"{self.schema}.{name}"
 
+    def view(self, name: str) -> str:
+        return self.table(name)
+
     def stage(self, name: str, sql: str) -> str:
         table = self._temporary.setdefault(name, f"temp.main.nbsql_{name}_{next(_numbers)}")
         self.execute(f"CREATE OR REPLACE TEMP TABLE {table} AS {sql}")
@@ -75,33 +77,33 @@ class DuckRunner(Runner):
         if self._temporary:
             self.execute("; ".join(f"DROP TABLE IF EXISTS {table}" for table in self._temporary.values()))
 
-    def sql(self, statement: ClauseElement) -> str:
+    def sql(self, statement: Any) -> str:
         return self.filled(compiled(statement, suited_to(ascii_only=self.ascii_only)))
 
     def filled(self, sql: str, stages: Mapping[str, str] | None = None) -> str:
-        if conditions := pruning.conditions_in(sql):
+        if conditions := branches.conditions_in(sql):
             asked = super().filled(f"SELECT {', '.join(conditions.values())}")
             answers = _answer_to(asked)
             answers[:] = answers or self.execute(asked)
-            sql = pruning.pruned(sql, frozenset(compress(conditions, answers[0])))
+            sql = branches.pruned(sql, frozenset(compress(conditions, answers[0])))
         return super().filled(sql, stages)
 
-    def change(self, step: Insert | Append | Merge | Delete | Update) -> None:
+    def change(self, step: Change) -> None:
         self.has_written |= not isinstance(step, Append)
         if isinstance(step, Insert) and step.batches:
-            head = self.filled(statements.insert_head(step, DIALECT))
+            head = self.filled(DIALECT.compile(insert_head(step)))
             for statement in self.in_batches(step.query, step.batches):
                 # Through one scan: each branch would leave part-filled row groups for the checkpoint to write again.
-                self.execute(f"{head}WITH made AS MATERIALIZED ({statement}) FROM made")
+                self.execute(f"{head} WITH made AS MATERIALIZED ({statement}) FROM made")
         else:
-            self.execute(self.filled(_change(step, ANY_TEXT)))
+            self.execute(self.filled(compiled(step, ANY_TEXT)))
 
     def batched(self, query: Query, stages: tuple[str, ...]) -> str:
         if not stages:
             return self.sql(query)
-        branches = " UNION ALL ".join(self.in_batches(query, stages))
+        union = " UNION ALL ".join(self.in_batches(query, stages))
         # DuckDB runs the branches one after another to keep their order, unless a sort or an aggregate follows.
-        return f"FROM ({branches}) ORDER BY position" if "position" in query.exported_columns else branches
+        return f"FROM ({union}) ORDER BY position" if "position" in query.columns else union
 
     def in_batches(self, query: Query, stages: tuple[str, ...]) -> list[str]:
         """Statements that each run the query on several ranges of positions, in the order of the positions."""
@@ -128,7 +130,7 @@ class DuckRunner(Runner):
         batches = [Batch(*each) for each in ranges] or [Batch(0, 0, 0, False)]
         return [batches[i : i + _BATCHES_A_STATEMENT] for i in range(0, len(batches), _BATCHES_A_STATEMENT)]
 
-    def united(self, query: Query, stages: tuple[str, ...], batches: list[Batch]) -> str:
+    def united(self, query: Query | Template, stages: tuple[str, ...], batches: list[Batch]) -> str:
         long_texts = 2 * sum(batch.long_texts for batch in batches) > len(batches)
         any_text, ascii_text = (
             compiled(query, suited_to(ascii_only=ascii_only, long_texts=long_texts)) for ascii_only in (False, True)

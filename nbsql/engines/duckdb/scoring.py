@@ -1,70 +1,108 @@
-"""Scoring a staged source on DuckDB: a small one by a join to the counts, and a large one side by side."""
+"""Scoring a staged source on DuckDB: a small one by the plain join, and a large one by the wide scorer."""
 
-from dataclasses import replace
 from functools import cache
+from string.templatelib import Template
+from typing import Any, Literal
 
-import sqlalchemy as sa
-
-from nbsql.engines.duckdb import wide
+from nbsql.engines.duckdb.branches import suited_to
 from nbsql.engines.duckdb.dialect import DIALECT
-from nbsql.engines.duckdb.pruning import suited_to
 from nbsql.engines.duckdb.runner import DuckRunner
 from nbsql.engines.runner import compiled
-from nbsql.sql import evaluation, flat_scoring, scoring, tables, weights
-from nbsql.sql.elements import Query, Relation, Select, column_types, named, pick, slot, slot_relation
-from nbsql.sql.flat_scoring import MODEL, OPTIONS, SOURCE, Shape
-from nbsql.sql.side_by_side import Layout
+from nbsql.sql.compiler.expressions import INTEGER, Record, Sql
+from nbsql.sql.compiler.routines import TIMES
+from nbsql.sql.compiler.templates import Staged, slot
+from nbsql.sql.model import tables
+from nbsql.sql.model.views import WEIGHTS
+from nbsql.sql.scoring import join, ranking, wide
+from nbsql.sql.scoring.bulk import MODEL, OPTIONS, SOURCE, THIS_MODEL
+from nbsql.sql.scoring.wide import Wide
+from nbsql.sql.tuning import metrics
 
-_WIDEST, _BLOCK = 128, 64
-"""The most labels that one block takes, and the width of each where there are more."""
+type Shape = Literal["best", "top", "tally"]
+
+SEEMS_LARGE = t"SELECT 0, CAST(range AS TEXT), 0 FROM range(1000000000) LIMIT (SELECT 0)"
+"""No occurrences, but a large estimate, or DuckDB would take a text for one term and build its hash table on those."""
+
 _FEW_BYTES = 500_000
-"""Up to here, a join to the counts costs less than laying them side by side. Four scores count as one byte."""
+"""Up to here, the plain join costs less than laying the weights out in columns. Four scores count as one byte."""
+_GROUPS = 10
 
-_LABELS = wide.labels(weights.one_model(MODEL))
-_LABEL_COUNT = sa.select(sa.func.count()).select_from(tables.rows_of(tables.LABELS, MODEL.model_id))
+_SOURCE = tables.SOURCE
+_OCCURRENCES = DIALECT.occurrences(_SOURCE, MODEL, SOURCE.has_terms)
+_LABELS, _BLOCKS, _WIDE_WEIGHTS, _FOUND = map(Staged, ("labels", "blocks", "wide_weights", "found"))
+_LABEL_COUNT = Sql(t"SELECT count(*) FROM {tables.LABELS} WHERE model_id = {MODEL.model_id}")
 
 
-def _staged(name: str, query: Query) -> Relation:
-    return slot_relation("stage", name, column_types(query))
+def shortlist(scorer: Wide, model: Record, top: Any, min_probability: Any) -> Template:
+    """The step `predictions`, from `measured`, with few rows besides those of the top labels.
+
+    The first slot of each block keeps its row too, and its `block_odds` stand in for the labels that have gone.
+    """
+    assert scorer.width is not None
+    # Keep each group's best score first, so that the sort that finds the cutoff is small.
+    groups = [range(first, scorer.width, _GROUPS) for first in range(min(_GROUPS, scorer.width))]
+    bests = [t"greatest({[t'score{slot}' for slot in group]})" for group in groups]
+    cutoff = t"CASE WHEN {top} > 1 THEN list_sort([{bests}], 'DESC', 'NULLS LAST')[{top}] ELSE greatest({bests}) END"
+    return t"""
+        {scorer.with_best(model, t"length", cutoff=cutoff)}, scores AS (
+            SELECT position, label, known_terms, length, score, CASE WHEN slots.slot = 0
+                THEN block_odds END AS block_odds
+            FROM (
+                SELECT position, block, known_terms, length, cutoff - (best - tied) AS cutoff, block_odds,
+                    unnest(range({scorer.width})) AS slot, unnest(slot_scores) AS score
+                FROM (
+                    SELECT *, {scorer.block_odds(model)} AS block_odds, [{scorer.each(t"score#")}] AS slot_scores
+                    FROM wide_best
+                ) AS summed
+            ) AS slots JOIN labels ON place = slots.block + slots.slot
+            WHERE slots.slot = 0 OR cutoff IS NULL OR score >= cutoff
+        ), {ranking.predictions(model, top, min_probability, all_odds="block_odds")}"""
 
 
 @cache
-def _occurrences() -> Query:
-    return DIALECT.occurrences(tables.source(), MODEL, SOURCE.has_terms)
+def _plain(shape: Shape) -> Sql:
+    steps = t"""
+        documents AS (SELECT position, label AS actual FROM {_SOURCE}), terms AS ({_OCCURRENCES}),
+        {join.stored_weights(THIS_MODEL, t"term IN (SELECT term FROM terms)")}, {join.scores(MODEL)}"""
+    if shape == "tally":
+        labelled = t"WITH {steps} SELECT * FROM scores JOIN documents USING (position)"
+        return Sql(t"WITH scores AS ({labelled}), {ranking.outcomes(MODEL)} {metrics.tally(t'outcomes')}")
+    columns = t"*" if shape == "top" else t"position, label, probability, known_terms"
+    predictions = ranking.predictions(MODEL, OPTIONS.top, OPTIONS.min_probability)
+    return Sql(t"WITH {steps}, {predictions} SELECT {columns} FROM predictions")
 
 
 @cache
-def _laid_out(layout: Layout) -> dict[str, Select]:
-    labels = _staged("scoring_labels", _LABELS)
-    return {"packed": wide.packed(layout, weights.one_model(MODEL), labels), "blocks": wide.blocks(layout, labels)}
+def _stages(one_block: bool) -> dict[str, Sql]:
+    scorer = Wide(one_block, many_documents=True)
+    return {
+        "labels": Sql(wide.labels(THIS_MODEL, TIMES)),
+        "blocks": Sql(t"WITH labels AS (FROM {_LABELS}) {scorer.blocks()}"),
+        "wide_weights": Sql(scorer.weights(t"{WEIGHTS} JOIN {_LABELS} USING (model, label) WHERE {THIS_MODEL}")),
+    }
 
 
 @cache
-def _wide(layout: Layout, shape: Shape) -> Select:
-    source, labels = tables.source(), _staged("scoring_labels", _LABELS)
-    packed, blocks = (_staged(*stage) for stage in _laid_out(layout).items())
-    contest = wide.contest(layout, source, _staged("found", _occurrences()), packed, blocks, MODEL)
+def _wide(scorer: Wide, shape: Shape) -> Sql:
+    documents = t"SELECT position, NULL AS actual_place FROM {_SOURCE}"
+    if shape == "tally":
+        documents = t"SELECT position, place AS actual_place FROM {_SOURCE} LEFT JOIN labels USING (label)"
+    known_terms = t"({join.valued(_FOUND, MODEL)}) AS terms JOIN {_WIDE_WEIGHTS} USING (term)"
+    steps = t"""
+        labels AS NOT MATERIALIZED (FROM {_LABELS}), blocks AS NOT MATERIALIZED (FROM {_BLOCKS}),
+        documents AS ({documents}),
+        {scorer.measured(known_terms, MODEL)}"""
     if shape == "top":
-        return flat_scoring.finish(contest.leading(OPTIONS.top, labels).subquery("leaders"), shape)
+        return Sql(t"WITH {steps}, {shortlist(scorer, MODEL, OPTIONS.top, OPTIONS.min_probability)} FROM predictions")
+    best = t"WITH {steps}, {scorer.outcomes(MODEL)}"
     if shape == "best":
-        best = contest.best().subquery("best")
-        label = scoring.if_sure(labels.c.label, best.c.probability, OPTIONS.min_probability)
-        columns = (best.c.position, label.label("label"), *pick(best, "probability known_terms"))
-        return sa.select(*columns).join_from(best, labels, labels.c.place == best.c.place)
-    actual = (
-        sa.select(source.c.position, *named(actual=source.c.label, actual_id=labels.c.label_id))
-        .outerjoin_from(source, labels, labels.c.label == source.c.label)
-        .where(sa.func.trim(source.c.label) != "")
-        .subquery("actual")
-    )
-    labelled = contest.rows.join(actual, actual.c.position == contest.completed.c.position)
-    best = replace(contest, rows=labelled).best(actual.c.actual_id).subquery("best")
-    outcomes = (
-        sa.select(actual.c.actual, labels.c.label.label("predicted"), *pick(best, "probability actual_probability"))
-        .join_from(best, labels, labels.c.place == best.c.place)
-        .join(actual, actual.c.position == best.c.position)
-    )
-    return evaluation.tally(outcomes.subquery("outcomes"))
+        label = ranking.if_sure(OPTIONS.min_probability)
+        labelled = t"SELECT position, {label} AS label, probability, known_terms"
+        return Sql(t"{best} {labelled} FROM outcomes JOIN labels USING (place)")
+    labelled = t"""
+        (SELECT source.label AS actual, labels.label AS predicted, probability, actual_probability
+        FROM outcomes JOIN labels USING (place) JOIN {_SOURCE} USING (position)) AS labelled"""
+    return Sql(t"{best} {metrics.tally(labelled)}")
 
 
 def statements(runner: DuckRunner, shape: Shape, columns: str = "") -> list[str]:
@@ -78,7 +116,7 @@ def statements(runner: DuckRunner, shape: Shape, columns: str = "") -> list[str]
         f"SELECT coalesce(sum(size + {64 + labels // 4}), 0), bool_or(NOT is_ascii) FROM {source}"
     )
 
-    def statement(query: Select, stages: dict[str, str]) -> str:
+    def statement(query: Sql, stages: dict[str, str]) -> str:
         sql = compiled(query, suited_to(ascii_only=not has_unicode))
         if columns:
             rows = f"({sql}) AS scored JOIN {slot('stage', 'source')} AS source USING (position)"
@@ -86,15 +124,16 @@ def statements(runner: DuckRunner, shape: Shape, columns: str = "") -> list[str]
         return runner.filled(sql, stages)
 
     if size <= _FEW_BYTES:
-        return [statement(flat_scoring.query(DIALECT, shape), {})]
-    runner.stages["scoring_labels"] = runner.stage("scoring_labels", runner.sql(_LABELS))
-    layout = wide.layout(labels if labels <= _WIDEST else _BLOCK, one_block=labels <= _WIDEST)
-    for name, query in _laid_out(layout).items():
+        return [statement(_plain(shape), {})]
+    one_block = labels <= wide.WIDEST
+    width = labels if one_block else wide.BLOCK_WIDTH
+    runner.bind("repeat", {"times": INTEGER}, {"times": width})
+    for name, query in _stages(one_block).items():
         runner.stages[name] = runner.stage(name, runner.sql(query))
     queries = []
     for batches in runner.batches("source", row_bytes=64 + (4 if shape == "top" else 2) * labels):
-        occurrences = runner.united(_occurrences(), ("source",), batches)
-        found = f"({occurrences} UNION ALL ({compiled(wide.SEEMS_LARGE, DIALECT)}))"
+        found = f"({runner.united(_OCCURRENCES, ('source',), batches)} UNION ALL ({DIALECT.compile(SEEMS_LARGE)}))"
         cut = " UNION ALL ".join(f"(FROM {source} WHERE position BETWEEN {b.low} AND {b.high})" for b in batches)
-        queries.append(statement(_wide(layout, shape), {"found": found, "source": f"({cut})"}))
+        scoring = _wide(Wide(one_block, many_documents=True, width=width), shape)
+        queries.append(statement(scoring, {"found": found, "source": f"({cut})"}))
     return queries

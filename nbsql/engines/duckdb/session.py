@@ -11,11 +11,19 @@ from nbsql.engines.duckdb import sources
 from nbsql.engines.duckdb.dialect import DIALECT
 from nbsql.engines.duckdb.runner import DuckRunner
 from nbsql.engines.plain_sql import plain_sql
-from nbsql.engines.run_session import RunSession, Staged
-from nbsql.sources.rows import Rows
-from nbsql.sql import flat_scoring
-from nbsql.sql.routine import Definition
+from nbsql.engines.runner_session import RunSession, Staged
+from nbsql.io.readers.rows import Rows
+from nbsql.sql.dialect import Definition
+from nbsql.sql.model.tables import SOURCE
+from nbsql.sql.scoring.bulk import MODEL, SOURCE_TYPES
+from nbsql.sql.training import labels
+from nbsql.sql.tuning import held_out, metrics
 from nbsql.value_types import sql_type
+
+_LABELLED = t"SELECT * REPLACE (actual AS label) FROM ({labels.as_in_model(SOURCE, MODEL.model_id)})"
+_TRAINED = t"""
+    SELECT position, label, trained_key FROM ({held_out.with_trained_key(SOURCE, MODEL.model_id)})
+    WHERE trained_key IS NOT NULL"""
 
 
 class DuckSession(RunSession[DuckRunner]):
@@ -65,7 +73,7 @@ class DuckSession(RunSession[DuckRunner]):
 
     def _stage(self, source: Source, digests: bool = False) -> Staged:
         staged = sources.stage(self._runner, source)
-        self._runner.bind("source", flat_scoring.SOURCE_TYPES, {"has_terms": staged.has_terms})
+        self._runner.bind("source", SOURCE_TYPES, {"has_terms": staged.has_terms})
         return staged
 
     def predict_text(self, model: str, text: str | None, scoring: Scoring) -> list[Row]:
@@ -77,7 +85,7 @@ class DuckSession(RunSession[DuckRunner]):
         self._stage(source)
         id = "id" if isinstance(source, Rows) else "position" if source.columns.id is None else "given_id"
         kept = "".join(f", kept_{index}" for index in range(len(kept_names(source))))
-        shape: flat_scoring.Shape = "best" if scoring.top is None else "top"
+        shape: bulk.Shape = "best" if scoring.top is None else "top"
         for statement in bulk.statements(self._runner, shape, f"{id} AS given{kept}"):
             yield self._runner.arrow(
                 f"SELECT position, given AS id, * EXCLUDE (position, given) FROM ({statement}) "
@@ -87,8 +95,14 @@ class DuckSession(RunSession[DuckRunner]):
     def tally(self, model: str, source: Source) -> list[Row]:
         self._start(model, Scoring())
         self._stage(source)
-        statements = bulk.statements(self._runner, "tally")
-        return [row for statement in statements for row in self._runner.fetch(statement)]
+        runner = self._runner
+        runner.stages["source"] = runner.stage("source", runner.sql(_LABELLED))
+        trained = runner.stage("trained", runner.sql(_TRAINED))
+        [held] = runner.fetch(f"SELECT list(trained_key) AS keys, list(label) AS actual FROM {trained}")
+        if held["keys"]:
+            runner.stages["source"] = f"(FROM {runner.stages['source']} ANTI JOIN {trained} USING (position))"
+        rows = [row for statement in bulk.statements(runner, "tally") for row in runner.fetch(statement)]
+        return [*rows, *(self.run(metrics._held_out_tally, model=model, **held) if held["keys"] else ())]
 
     def scorable(self, source: Source) -> str:
         staged = self._stage(source, digests=True)

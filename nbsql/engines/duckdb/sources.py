@@ -5,11 +5,11 @@ lazy import pyarrow as pa
 from nbsql.engines.base import InDatabase, Source, joined_text, numbered
 from nbsql.engines.duckdb.dialect import DIALECT
 from nbsql.engines.duckdb.runner import DuckRunner
-from nbsql.engines.run_session import Staged
 from nbsql.engines.runner import compiled
+from nbsql.engines.runner_session import Staged
 from nbsql.errors import SourceError
-from nbsql.sources.rows import Rows
-from nbsql.sql.terms import SOURCE_DIGEST
+from nbsql.io.readers.rows import Rows
+from nbsql.sql.model.tokeniser import SOURCE_DIGEST
 from nbsql.value_types import ValueType
 
 _TYPES: dict[str, ValueType] = {

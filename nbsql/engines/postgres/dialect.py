@@ -1,42 +1,20 @@
 """PostgreSQL's spelling, and the steps that only it adds to the shared routines."""
 
-from typing import ClassVar
+from string.templatelib import Template
+from typing import Any
 
 import sqlalchemy as sa
 
-from nbsql.engines.postgres import packed
-from nbsql.engines.postgres.documents import SCHEMA, SLICES, TERM_ARRAYS, batches, outside, rows_from, terms_of
+from nbsql.engines.postgres.documents import SCHEMA, SLICES, batches, document_terms, text_settings
 from nbsql.errors import ModelError
-from nbsql.sql import terms, weights
-from nbsql.sql.dialect import Dialect
-from nbsql.sql.elements import (
-    BIGINT,
-    INTEGER,
-    TEXT,
-    TEXTS,
-    Expr,
-    Query,
-    Record,
-    Relation,
-    Select,
-    Spelled,
-    either,
-    element,
-    in_byte_order,
-    least,
-    named,
-    null,
-    scalar,
-)
-from nbsql.sql.routine import Definition, Native, Routine
-from nbsql.sql.tables import DOCUMENTS, LISTED_OCCURRENCES, Table, rows_of
+from nbsql.sql.compiler.expressions import INTEGER, TEXT, Expr, Formula, Record, Spelled, Sql, SqlType
+from nbsql.sql.compiler.spelling import bare
+from nbsql.sql.compiler.steps import Native
+from nbsql.sql.compiler.templates import Lines, Table, query
+from nbsql.sql.dialect import Definition, Dialect, Routine
+from nbsql.sql.model.tables import LISTED_OCCURRENCES
 
 _LEAST_PART = 1000
-
-
-def function(name: str, result: sa.types.TypeEngine[object], *arguments: object) -> Expr:
-    """A call of one of our own functions."""
-    return Spelled("own_function", result, sa.literal_column(name), sa.tuple_(*arguments))
 
 
 class PostgresDialect(Dialect):
@@ -47,22 +25,34 @@ class PostgresDialect(Dialect):
         "digest": "CAST(CAST('x' || left(md5({0}), 15) AS BIT(60)) AS BIGINT)",
         "distinct_sorted": 'ARRAY(SELECT DISTINCT w COLLATE "C" FROM unnest({0}) AS w ORDER BY 1)',
         "epoch_milliseconds": "CAST(extract(epoch FROM clock_timestamp()) * 1000 AS BIGINT)",
+        "fence": "OFFSET 0",
+        "is_in": "{0} = ANY ({1})",
+        "only_value": "max({0}) FILTER (WHERE {1})",
+        "staleness": f"CASE WHEN follows IS NOT NULL THEN {SCHEMA}._staleness(model_id) END",
+        "term_and_count": 'unnest(terms) COLLATE "C" AS term, unnest(counts) AS count',
+        "warn_if_stale": f"follows IS NULL OR {SCHEMA}._warn_if_stale(models.model_id)",
+        # Most counts are 1, and removing those costs less than unnesting them.
+        "document_lengths": (
+            "SELECT document_key,\n    cardinality(counts) + "
+            "(SELECT coalesce(sum(n - 1), 0) FROM unnest(array_remove(counts, 1)) AS n) AS length\nFROM {0}"
+        ),
         "in_byte_order": '({0}) COLLATE "C"',
         "is_ascii": "(octet_length({0}) = length({0}))",
         "json_keys": "(SELECT array_agg(key) FROM json_each_text(CAST({0} AS JSON)))",
         "json_numbers": "(SELECT array_agg(CAST(value AS DOUBLE PRECISION)) FROM json_each_text(CAST({0} AS JSON)))",
         "map_characters": SCHEMA + "._map_characters({0}, {2}, {4})",
+        # This cannot be hashed, so the planner looks a model's rows up, and never reads those of every model.
+        "looked_up": "ANY (ARRAY[{0}])",
         "matches": "({0} ~ {1})",
         "md5": "md5({0})",
         "normalize": SCHEMA + "._nfc({0})",
-        "own_function": SCHEMA + ".{0}{1}",
         "pieces": (
             "ARRAY(SELECT '#' || substr({0}, i, n) "
             "FROM generate_series({1}, {2}) AS n, generate_series(1, length({0}) - n + 1) AS i)"
         ),
+        # A parameter takes the collation of the caller's column, which may ignore letter case.
+        "plain_name": '{0} COLLATE "default"',
         "shift_right": "({0} >> {1})",
-        # Most counts are 1, and removing those costs less than unnesting them.
-        "total_of_counts": "cardinality({0}) + (SELECT coalesce(sum(n - 1), 0) FROM unnest(array_remove({0}, 1)) AS n)",
         "unicode_lower": SCHEMA + "._lower({0})",
         "unicode_words": SCHEMA + "._unicode_words({0}, {1})",
         "wanted_words": "ARRAY(SELECT w FROM unnest({0}) AS w WHERE length(w) BETWEEN 1 AND {1} AND w <> ALL ({2}))",
@@ -75,8 +65,18 @@ class PostgresDialect(Dialect):
             'FROM (SELECT {0} COLLATE "C" AS folded OFFSET 0) AS given)'
         ),
     }
-    own_tables: ClassVar[tuple[Table, ...]] = (packed.PACKED,)
     occurrence_table = LISTED_OCCURRENCES
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.formulas: dict[str, Formula] = {}
+        """Those that the SQL compiled so far calls."""
+
+    def spelled(self, operation: Spelled) -> str:
+        if operation.formula is None:
+            return super().spelled(operation)
+        self.formulas[name := f"_{operation.formula.body.__name__.lstrip('_')}"] = operation.formula
+        return f"{SCHEMA}.{name}({self.compile([*map(bare, operation.clauses)])})"
 
     def literal(self, value: object, kind: sa.types.TypeEngine[object]) -> str:
         return repr(value) if type(value) is int else super().literal(value, kind)
@@ -94,70 +94,63 @@ class PostgresDialect(Dialect):
 
         return "E'" + "".join(map(escaped, text)) + "'"
 
-    def occurrences(self, documents: Relation, settings: Record, has_terms: Expr) -> Query:
-        counted = terms_of(outside(documents), settings, has_terms)
-        found = named(position=documents.c.position, term=in_byte_order(counted.c.term), count=counted.c["count"])
-        return sa.select(*found).join_from(documents, counted, sa.true())
+    def type_name(self, kind: SqlType) -> str:
+        if isinstance(kind, sa.ARRAY):
+            return super().type_name(kind)
+        name = super().type_name(kind)
+        return "float8" if isinstance(kind, sa.Float) else name if SCHEMA in name else name.lower().replace(" ", "")
 
-    def occurrences_in_bulk(self, documents: Relation, settings: Record, has_terms: Expr) -> Query:
-        batch = batches(documents, null(TEXT))
-        arguments = (batch.c.documents, *(settings.fields[name] for name in terms.TEXT_SETTINGS))
-        listed = rows_from(f"{SCHEMA}._terms_in_parallel", "listed", arguments, **TERM_ARRAYS)
-        return sa.select(listed).join_from(batch, listed, listed.c.terms.is_not(None))
+    def occurrences(self, documents: Any, settings: Record, has_terms: Expr) -> Template:
+        return t"SELECT position, term, count FROM {documents},\nLATERAL {document_terms(settings, has_terms)}"
 
-    def counts_for(self, occurrences: Relation, counted: weights.Counted) -> weights.Counted:
-        wanted = sa.cast(scalar(sa.select(sa.func.array_agg(occurrences.c.term.distinct()))), TEXTS)
-        return counted.only(lambda term: term == sa.any_(wanted))
+    def occurrences_in_bulk(self, documents: Any, settings: Record, has_terms: Expr) -> Template:
+        return t"""
+            SELECT listed.* FROM (
+                {batches(documents, t"NULL")}
+            ) AS batches, {SCHEMA!s}._terms_in_parallel(documents, {text_settings(settings)}) AS listed
+            WHERE listed.terms IS NOT NULL"""
 
-    def in_parts(self, routine: Routine, part: Definition, model: Record, costly: Expr) -> Query:
+    def in_parts(self, routine: Routine, part: Definition, model: Record, wanted: Template, costly: Expr) -> Template:
         """A part for each process, as the branches of a UNION, which parallel workers can share."""
-        processes = sa.cast(sa.func.current_setting("max_parallel_workers_per_gather"), INTEGER) + 1
-        wanted = either(costly, 1, sa.cast(least(processes, SLICES, model.documents // _LEAST_PART + 1), INTEGER))
-        key = rows_of(DOCUMENTS, model.model_id).c.document_key
-        placed = sa.select(key, sa.func.ntile(wanted).over(order_by=key).label("part")).subquery("placed")
-        ends = named(first=sa.func.min(placed.c.document_key), last=sa.func.max(placed.c.document_key))
-        ranges = sa.select(*ends).group_by(placed.c.part).subquery("ranges")
-        arrays = {name: sa.type_coerce(sa.func.array_agg(end), sa.ARRAY(BIGINT)) for name, end in ranges.c.items()}
-        keys, called = routine.let("keys", sa.select(*named(**arrays))), self.routine(part)
+        listed = t"""
+            SELECT array_agg(document_key) AS keys, array_agg(actual) AS actual,
+                1 + count(*)::integer / CASE WHEN {costly} THEN 1 ELSE least(
+                    current_setting('max_parallel_workers_per_gather')::integer + 1, {SLICES},
+                        count(*)::integer / {_LEAST_PART} + 1
+                ) END AS n
+            FROM (
+                {wanted}
+            ) AS wanted"""
+        each, called = (
+            routine.let("all", query("keys bigint[], actual text[], n integer", listed)),
+            self.routine(part),
+        )
 
-        def branch(place: int) -> Select:
-            first, last = (element(ends, place, BIGINT) for ends in (keys.first, keys.last))
-            rows = rows_from(f"{SCHEMA}.{called.name}", "part", (model.model, first, last), **called.returns)
-            return sa.select(rows).where(first.is_not(None))
+        def branch(place: int) -> Template:
+            cut = t"[{place} * {each.n} + 1:{place + 1} * {each.n}]"
+            return t"SELECT * FROM {SCHEMA!s}.{called.name!s}({model.model}, {each.keys}{cut}, {each.actual}{cut})"
 
-        return sa.union_all(*(branch(place + 1) for place in range(SLICES)))
+        return t"{Lines([branch(place) for place in range(SLICES)], ' UNION ALL')}"
 
     def new_model_id(self) -> Expr:
-        return function("_new_model_id", INTEGER)
+        return Sql(t"nextval('{SCHEMA!s}._model_ids')", INTEGER)
 
-    def own_derived(self, model: Record) -> list[tuple[str, Relation, Relation, str, str]]:
-        return [packed.derived(model)]
+    def check_readable(self, routine: Routine, model: Record, for_scoring: Expr) -> None:
+        with routine.when(sa.and_(for_scoring, model.follows.is_not(None))):
+            staleness = routine.values("stale", why=Sql(t"{SCHEMA!s}._staleness({model.model_id})", TEXT)).why
+            routine.refuse(ModelError, (staleness.is_not(None), staleness))
 
-    def check_readable(self, routine: Routine, model: Record) -> None:
-        with routine.when(sa.and_(model.for_scoring, model.follows.is_not(None))):
-            routine.refuse(ModelError, (sa.true(), function("_staleness", TEXT, model.model_id)))
+    def after_loading(self, routine: Routine, *tables: Table) -> None:
+        routine.add(Native(t"PERFORM {SCHEMA!s}._analyze({[table.name for table in tables]})"))
 
-    def counts_changed(self, routine: Routine, model: Record, changed: Relation, documents: Record) -> None:
-        with routine.when(~documents.mostly_new):
-            packed.patch(routine, model, changed, may_remove=documents.leaving > 0)
+    def after_growing(self, routine: Routine, before: Expr, after: Expr) -> None:
         # Kept plans date from when the tables were smaller. New statistics replace them each time a model doubles.
-        before, after = (
-            sa.func.floor(sa.func.log(2, n + 1)) for n in (model.documents, model.documents + documents.added)
-        )
-        with routine.when(sa.and_(after > before, before >= 4)):
-            tables = ", ".join(self.quote_text(table.name) for table in self.contents)
-            routine.add(Native(f"PERFORM {SCHEMA}._take_stock({tables})"))
+        doublings_before, doublings_after = (sa.func.floor(sa.func.log(2, size + 1)) for size in (before, after))
+        with routine.when(sa.and_(doublings_after > doublings_before, doublings_before >= 4)):
+            self.after_loading(routine, *self.contents)
 
-    def selection_changed(self, routine: Routine, model: Record, changed: Relation, afresh: Expr) -> None:
-        with routine.when(~afresh):
-            packed.patch(routine, model, changed, may_remove=sa.true())
-
-    def settled(self, routine: Routine, model: Record, afresh: Expr) -> None:
-        with routine.when(afresh):
-            packed.repack(routine, model)
-
-    def dropping(self, routine: Routine, name: Expr) -> None:
-        routine.add(Native(f"PERFORM {self.compile(function('_stop_following', TEXT, name))}"))
+    def before_dropping(self, routine: Routine, name: Expr) -> None:
+        routine.add(Native(t"PERFORM {SCHEMA!s}._stop_following({name})"))
 
 
 DIALECT = PostgresDialect()

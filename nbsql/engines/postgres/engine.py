@@ -8,19 +8,14 @@ import psycopg
 import sqlalchemy as sa
 
 from nbsql import errors
-from nbsql.engines import installing
+from nbsql.engines import revisions
 from nbsql.engines.base import Access, Engine, Scoring, Session, no_nested_write, quoted
-from nbsql.engines.postgres import purging
+from nbsql.engines.postgres import purge
 from nbsql.engines.postgres.connections import Connections, Target
 from nbsql.engines.postgres.session import PostgresSession
+from nbsql.engines.postgres.sqlstates import SQLSTATES
 lazy from nbsql.engines.postgres import script
 
-SQLSTATES: dict[type[errors.NbsqlError], str] = {
-    errors.ModelError: "NB001",
-    errors.SettingError: "NB002",
-    errors.SourceError: "NB003",
-    errors.DatabaseError: "NB004",
-}
 _ERRORS = {state: error for error, state in SQLSTATES.items()} | dict.fromkeys(("40001", "40P01"), errors.ConflictError)
 
 
@@ -57,7 +52,7 @@ class PostgresEngine(Engine):
                 if revision is None and access == "create":
                     self._upgrade(session, only_if_absent=True)
                 else:
-                    installing.require_head(revision, self.name, self.schema)
+                    revisions.require_head(revision, self.name, self.schema)
                     self._is_current = True
             yield session
 
@@ -67,19 +62,19 @@ class PostgresEngine(Engine):
             "SELECT 1 FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace "
             "WHERE nspname = $1 AND relname = $2",
             self.schema,
-            installing.VERSION_TABLE,
+            revisions.VERSION_TABLE,
         )
-        versions = session.fetch(f"SELECT * FROM {quoted(self.schema)}.{installing.VERSION_TABLE}") if found else []
+        versions = session.fetch(f"SELECT * FROM {quoted(self.schema)}.{revisions.VERSION_TABLE}") if found else []
         return str(versions[0]["version_num"]) if versions else None
 
     def upgrade(self) -> tuple[str | None, str]:
         with self._transaction("create") as session:
-            return self._upgrade(session), installing.HEAD
+            return self._upgrade(session), revisions.HEAD
 
     def _upgrade(self, session: PostgresSession, only_if_absent: bool = False) -> str | None:
         session.fetch("SELECT pg_advisory_xact_lock(hashtext('nbsql install'), hashtext($1))", self.schema)
         revision = self._revision(session)
-        installing.refuse_newer(revision, self.name)
+        revisions.refuse_newer(revision, self.name)
         if revision is None or not only_if_absent:
             session.fetch(script.statements(self.schema, revision))
         return revision
@@ -95,8 +90,8 @@ class PostgresEngine(Engine):
 
     def purge(self) -> None:
         with self._transaction("write", one_statement=True) as session:
-            installing.require_head(self._revision(session), self.name, self.schema)
-            purging.purge(session, self.schema)
+            revisions.require_head(self._revision(session), self.name, self.schema)
+            purge.purge(session, self.schema)
 
     def _advice_on_grants(self, denied: str) -> str:
         training = f"{self.schema}.grant_training"

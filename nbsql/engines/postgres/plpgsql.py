@@ -1,40 +1,27 @@
 """Compiles a routine's steps into a PL/pgSQL function."""
 
-from collections.abc import Callable, Iterator, Mapping
-from inspect import signature
+import re
+from collections.abc import Iterator, Mapping
 from textwrap import indent
+from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.sql.elements import ClauseElement
 
-from nbsql.engines import statements
-from nbsql.engines.layout import laid_out
 from nbsql.engines.postgres.dialect import DIALECT
 from nbsql.engines.postgres.documents import SCHEMA
-from nbsql.engines.postgres.engine import SQLSTATES
-from nbsql.engines.postgres.session import NOTE
-from nbsql.sql.dialect import fill
-from nbsql.sql.elements import DOUBLE, TEXT, TEXTS, Expr, Query, SqlType, slot
-from nbsql.sql.routine import (
-    REQUIRED,
-    Append,
-    Call,
-    Delete,
-    Each,
-    Give,
-    Insert,
-    Let,
-    Lock,
-    Merge,
-    Native,
-    Refuse,
-    Routine,
-    Stage,
-    Step,
-    Update,
-    Warn,
-    When,
-    walk,
+from nbsql.engines.postgres.sqlstates import NOTE, SQLSTATES
+from nbsql.sql.compiler import steps
+from nbsql.sql.compiler.expressions import SqlType
+from nbsql.sql.compiler.steps import REQUIRED, Program, Step, walk
+from nbsql.sql.compiler.templates import SLOT_MARK, Query, fill, slot
+
+_WRITES = (steps.Stage, steps.Append, steps.Insert, steps.Merge, steps.Delete, steps.Update, steps.Lock, steps.Native)
+_MARGIN = "    "
+_ALIASED = re.compile(f"({SLOT_MARK}table:\\w+{SLOT_MARK}) AS (\\w+)")
+# A digest that the source did not come with is taken only where it is read.
+_SOURCE = (
+    "(SELECT position, id, label, weight, text, terms, counts, "
+    f"coalesce(digest, {SCHEMA}._digest(text, terms, counts)) AS digest FROM pg_temp.nbsql_source)"
 )
 
 
@@ -43,177 +30,214 @@ def parameter_name(routine_name: str, name: str) -> str:
     return DIALECT.quote_name(f"p_{name}" if routine_name.startswith("_") else name)
 
 
-def default_clause(kind: SqlType, default: object) -> str:
-    return "" if default is REQUIRED else f" DEFAULT {'NULL' if default is None else DIALECT.literal(default, kind)}"
+def declaration(name: str, kind: SqlType, default: object = REQUIRED) -> str:
+    given = "" if default is REQUIRED else f" DEFAULT {DIALECT.constant(default, kind)}"
+    return f"{name} {DIALECT.type_name(kind)}{given}"
 
 
-def writes(routine: Routine) -> bool:
-    changes = Stage | Insert | Merge | Delete | Update | Lock | Native
-    return any(isinstance(s, changes) or (isinstance(s, Call) and writes(s.routine)) for s in walk(routine.steps))
+def columns(types: Mapping[str, SqlType], collation: str = "") -> str:
+    return ", ".join(
+        declaration(DIALECT.quote_name(name), kind) + (collation if isinstance(kind, sa.String) else "")
+        for name, kind in types.items()
+    )
 
 
-def formula(expression: Callable[..., Expr]) -> str:
-    """A function of numbers, in plain SQL."""
-    names = signature(expression).parameters
-    body = DIALECT.compile(expression(*(sa.literal_column(name, DOUBLE) for name in names)))
-    return (
-        f"CREATE OR REPLACE FUNCTION {SCHEMA}.{expression.__name__}({', '.join(f'{name} float8' for name in names)})\n"
-        f"RETURNS float8 LANGUAGE sql IMMUTABLE PARALLEL SAFE AS $$\n{laid_out(f'SELECT {body}')}\n$$;\n"
+def compiled(part: Any) -> str:
+    """Without the aliases of tables that the statement never uses."""
+    sql = DIALECT.compile(part)
+    return _ALIASED.sub(lambda match: match[0] if re.search(rf"\b{match[2]}[.]", sql) else match[1], sql)
+
+
+def _writes(routine: Program) -> bool:
+    return any(
+        isinstance(s, _WRITES) or (isinstance(s, steps.Call) and _writes(s.routine)) for s in walk(routine.steps)
     )
 
 
 class Function:
-    """With `in_memory`, a stage is a variable with an array for each column, which suits a few documents: nothing
-    is created, and plans are kept. Otherwise it is a temporary table."""
+    """A stage is a temporary table or, `in_memory`, a variable with an array of rows. That suits a few documents:
+    nothing is created, and plans are kept. Such a function is named with _few, and is passed its callers' stages."""
 
-    def __init__(
-        self,
-        routine: Routine,
-        settings: Mapping[str, str],
-        *,
-        name: str | None = None,
-        in_memory: bool = False,
-        stages: Mapping[str, str] | None = None,
-        first_parameters: str = "",
-        attributes: str = "",
-    ) -> None:
-        self._routine = routine
-        self._settings = settings
-        self.name = name or routine.name
-        self._in_memory = in_memory
-        self._stages = dict(stages or {})
-        self._first_parameters = [first_parameters] if first_parameters else []
-        self._attributes = attributes or ("VOLATILE" if writes(routine) else "STABLE PARALLEL SAFE")
-        self._records: dict[str, None] = {}
-        self._tables = (
-            [] if in_memory else [*dict.fromkeys(s.name for s in walk(routine.steps) if isinstance(s, Stage))]
-        )
+    def __init__(self, routine: Program, attributes: str = "", in_memory: bool = False) -> None:
+        self._routine, self._in_memory = routine, in_memory
+        self.name = routine.name + ("_few" if in_memory else "")
+        self._attributes = attributes
+        self._calls: dict[str, str] = {}
+        self._variables: dict[str, str] = {}
+        self._staged: set[str] = set()
+        self._tables = [*dict.fromkeys(s.name for s in walk(routine.steps) if isinstance(s, steps.Stage))]
 
     def definition(self) -> str:
         routine = self._routine
-        ends = [] if routine.steps and isinstance(routine.steps[-1], Give) else [*self._cleanup()]
-        body = "\n".join([*self._block(routine.steps), *ends])
-        parameters, declarations = [*self._first_parameters], []
+        gives = isinstance(routine.steps[-1], steps.Give)
+        body = [*self._block(routine.steps), *([] if gives else self._cleanup())]
+        is_private = self.name.startswith("_")
+        parameters = [f"staged_{name} {SCHEMA}._{name}_row[]" for name in routine.borrowed if self._in_memory]
+        variables = []
         for name, (kind, default) in routine.parameters.items():
-            parameters.append(
-                f"{parameter_name(self.name, name)} {DIALECT.type_name(kind)}{default_clause(kind, default)}"
-            )
-            # Not an alias, which would take the collation of the caller's column.
-            collation = ' COLLATE "default"' if kind in (TEXT, TEXTS) else ""
-            declarations.append(f"the_{name} {DIALECT.type_name(kind)}{collation} := ${len(parameters)};")
-        declarations += [f"{record} record;" for record in self._records]
-        columns = ", ".join(f"{DIALECT.quote_name(n)} {DIALECT.type_name(kind)}" for n, kind in routine.returns.items())
-        head = laid_out(
-            f"CREATE OR REPLACE FUNCTION {SCHEMA}.{self.name}({', '.join(parameters)}) "
-            f"\nRETURNS {f'TABLE ({columns})' if columns else 'void'}"
-        )
-        settings = "".join(f"\nSET {name} = {value}" for name, value in self._settings.items())
-        return (
-            f"{head}\nLANGUAGE plpgsql {self._attributes}{settings}\nAS $function$\n#variable_conflict use_column\n"
-            f"DECLARE\n{indent(chr(10).join(declarations), '  ')}\nBEGIN\n{indent(body, '  ')}\nEND\n$function$;\n"
-            f"COMMENT ON FUNCTION {SCHEMA}.{self.name} IS {DIALECT.quote_text(routine.summary or 'Internal.')};\n"
-        )
+            parameters.append(declaration(parameter_name(self.name, name), kind, default))
+            # A public parameter is named like a column. A copy, unlike an alias, drops the caller's collation.
+            collation = ' COLLATE "default"' if isinstance(kind, sa.String) else ""
+            variables += [] if is_private else [f"p_{name} {DIALECT.type_name(kind)}{collation} := ${len(parameters)};"]
+        parameters += [f"p_{name} text" for name in routine.inputs]
+        result = f"TABLE ({columns(routine.returns)})" if routine.returns else "SETOF record" if gives else "void"
+        variables += [f"{name} {kind};" for name, kind in self._variables.items()]
+        safety = "" if re.match("STABLE|IMMUTABLE", self._attributes) or _writes(routine) else " STABLE PARALLEL SAFE"
+        lines = [
+            f"-- {routine.summary}" if is_private else "",
+            f"CREATE OR REPLACE FUNCTION {SCHEMA}.{self.name}({', '.join(parameters)})",
+            f"RETURNS {result} LANGUAGE plpgsql{safety} {self._attributes}".strip()
+            + " AS $function$ #variable_conflict use_column",
+            f"DECLARE {' '.join(variables)}" if variables else "",
+            "BEGIN",
+            indent("\n".join(body).removesuffix("\nRETURN;"), _MARGIN),
+            "END $function$;",
+            "" if is_private else f"COMMENT ON FUNCTION {SCHEMA}.{self.name} IS {DIALECT.quote_text(routine.summary)};",
+        ]
+        return "\n".join(filter(None, lines)) + "\n"
 
     def _resolve(self, kind: str, name: str) -> str:
-        if kind == "parameter":
-            return f"the_{name}"
-        if kind == "variable":
-            record, field = name.split(".")
-            return f"this_{record}.{DIALECT.quote_name(field)}"
-        if kind == "stage":
-            return self._stages.get(name, f"pg_temp.nbsql_{name}")
-        if kind == "among":
-            column, stage = name.split("=")
-            return f"{column} = ANY (staged_{stage})" if self._in_memory else "true"
+        match kind:
+            case "parameter":
+                return f"p_{name}"
+            case "variable":
+                record, field = name.split(".")
+                return f"v_{record}.{DIALECT.quote_name(field)}"
+            case "stage" if name in self._calls:
+                return fill(self._calls[name], self._resolve)
+            case "stage" if name == "source" and not self._in_memory:
+                return _SOURCE
+            case "stage":
+                return f"unnest(staged_{name})" if self._in_memory else f"pg_temp.nbsql_{name}"
+            case "among" | "implied":
+                column, stage, its_column = re.split(r"=|[.](?=[^=]*$)", name)
+                values = f"SELECT {its_column} FROM {self._resolve('stage', stage)}"
+                if self._in_memory:
+                    return f"{column} = ANY (ARRAY({values}))"
+                return f"{column} IN ({values})" if kind == "among" else "true"
         return f"{SCHEMA}.{name}" if kind == "table" else slot(kind, name)
 
-    def _sql(self, statement: ClauseElement | str) -> str:
-        return fill(statement if isinstance(statement, str) else DIALECT.compile(statement), self._resolve)
+    def _sql(self, part: Any) -> str:
+        return fill(compiled(part), self._resolve).replace(" AND true", "")
+
+    def _as_text(self, sql: str, marker: str, values: list[str]) -> str:
+        """A statement for EXECUTE or format(), with a marker for each variable, which is added to `values`."""
+
+        def resolve(kind: str, name: str) -> str:
+            if kind == "stage" and name in self._routine.inputs:
+                return f"(%{self._routine.inputs.index(name) + 1}$s)"
+            if kind == "stage" and name in self._calls:
+                return fill(self._calls[name], resolve)
+            if kind in ("repeat", "repeated"):
+                return "{{" + name + " " if kind == "repeat" else "}}"
+            value = self._resolve(kind, name)
+            if kind not in ("parameter", "variable"):
+                return value
+            values.extend([] if value in values else [value])
+            return marker.format(values.index(value) + 1)
+
+        return f"$sql${fill(sql, resolve)}$sql$"
+
+    def _run_time_sql(self, sql: str) -> str:
+        """A statement that has inputs, or columns that are spelled out when it runs."""
+        values: list[str] = []
+        inputs = ", ".join(f"p_{name}" for name in self._routine.inputs)
+        text = self._as_text("\n" + indent(sql.replace("%", "%%") if inputs else sql, _MARGIN), "${}", values)
+        text = f"{SCHEMA}._spelled_out(v_repeat.times, {text})"
+        using = ", ".join(f"/*${place}*/{value}" for place, value in enumerate(values, start=1))
+        return f"EXECUTE {f'format({text}, {inputs})' if inputs else text}\nUSING {using}"
 
     def _record(self, name: str) -> str:
-        self._records[name] = None
-        return name
+        self._variables[f"v_{name}"] = "record"
+        return f"v_{name}"
 
-    def _block(self, steps: list[Step]) -> Iterator[str]:
-        for step in steps:
+    def _block(self, inner: list[Step]) -> Iterator[str]:
+        for step in inner:
             yield from self._step(step)
 
-    def _nested(self, steps: list[Step]) -> str:
-        return indent("\n".join(self._block(steps)) or "NULL;", "  ")
+    def _nested(self, inner: list[Step]) -> str:
+        return indent("\n".join(self._block(inner)), _MARGIN)
 
     def _cleanup(self) -> Iterator[str]:
-        if self._tables:
-            yield laid_out(f"DROP TABLE IF EXISTS {', '.join(f'pg_temp.nbsql_{name}' for name in self._tables)};")
+        if self._tables and not self._in_memory:
+            yield f"DROP TABLE IF EXISTS {', '.join(f'pg_temp.nbsql_{name}' for name in self._tables)};"
 
-    def _stage(self, name: str, query: Query) -> Iterator[str]:
-        sql = self._sql(query)
-        if not self._in_memory:
-            yield f"DROP TABLE IF EXISTS pg_temp.nbsql_{name};"
-            yield laid_out(f"CREATE TEMP TABLE nbsql_{name} AS \n{sql};")
-            return
-        record = self._record(f"staged_{name}")
-        columns = [DIALECT.quote_name(column) for column in query.exported_columns.keys()]  # noqa: SIM118
-        arrays = ", ".join(f"array_agg(staged.{column}) AS {column}" for column in columns)
-        yield laid_out(f"SELECT {arrays} \nINTO {record} \nFROM ({sql}) AS staged;")
-        fields = ", ".join(f"{record}.{column}" for column in columns)
-        self._stages[name] = f"(SELECT * FROM unnest({fields}) AS staged ({', '.join(columns)}))"
+    def _stage(self, step: steps.Stage) -> Iterator[str]:
+        sql, table = self._sql(step.query), f"nbsql_{step.name}"
+        if self._in_memory:
+            self._variables[f"staged_{step.name}"] = f"{SCHEMA}._{step.name}_row[]"
+            yield f"staged_{step.name} := ARRAY(SELECT ROW(staged.*)::{SCHEMA}._{step.name}_row FROM ("
+            yield from (indent(sql, _MARGIN), ") AS staged);")
+        elif step.name in self._staged:
+            # The query may read the table that it replaces.
+            yield f"CREATE TEMP TABLE {table}_next AS {sql};"
+            yield f"DROP TABLE IF EXISTS pg_temp.{table}; ALTER TABLE pg_temp.{table}_next RENAME TO {table};"
+        else:
+            yield f"DROP TABLE IF EXISTS pg_temp.{table}; CREATE TEMP TABLE {table} AS\n{sql};"
+        self._staged.add(step.name)
 
     def _step(self, step: Step) -> Iterator[str]:
         match step:
-            case Let():
-                yield laid_out(f"{self._sql(step.query)} \nINTO {self._record(f'this_{step.name}')};")
-            case Stage():
-                yield from self._stage(step.name, step.query)
-            case Insert(keep=(name, _)) if self._in_memory and step.table is not DIALECT.occurrence_table:
-                # Occurrences are found again by their key, and their arrays would not fit in one.
-                yield from self._stage(name, step.query)
-                yield laid_out(
-                    f"{self._sql(statements.insert_head(step, DIALECT))}SELECT * FROM {self._stages[name]} AS kept;"
-                )
-            case Insert() | Append() | Merge() | Delete() | Update():
-                yield laid_out(self._sql(statements.change(step, DIALECT)) + ";")
-                if isinstance(step, Insert) and step.keep:
-                    self._stages[step.keep[0]] = f"({self._sql(step.keep[1])})"
-                    yield from () if self._in_memory else [f"PERFORM {SCHEMA}._take_stock('{step.table.name}');"]
-            case Lock():
+            case steps.Let():
+                yield f"{self._sql(step.query)} INTO {self._record(step.name)};"
+            case steps.Stage():
+                yield from self._stage(step)
+            case steps.Append() | steps.Insert() | steps.Merge() | steps.Delete() | steps.Update():
+                yield f"{self._sql(step)};"
+            case steps.Lock():
                 yield f"PERFORM {SCHEMA}._lock({self._sql(step.model)});"
-            case Refuse() | Warn():
-                how = f"WARNING USING ERRCODE = '{NOTE}'"
-                if isinstance(step, Refuse):
-                    how = f"USING ERRCODE = '{SQLSTATES[step.error]}'"
-                refusal = self._record("refusal")
-                yield laid_out(f"{self._sql(step.query)} \nINTO {refusal};")
-                yield f"IF {refusal}.message IS NOT NULL THEN"
-                yield f"  RAISE {how}, MESSAGE = {refusal}.message;\nEND IF;"
-            case When():
-                # In brackets, or the first THEN of a CASE would end the condition.
-                yield laid_out(f"IF ({self._sql(step.condition)}) THEN")
-                yield self._nested(step.steps)
+            case steps.Tell():
+                how = (
+                    f"USING ERRCODE = '{SQLSTATES[step.error]}'" if step.error else f"WARNING USING ERRCODE = '{NOTE}'"
+                )
+                for place, (condition, message) in enumerate(step.cases):
+                    yield f"{'ELSIF' if place else 'IF'} {self._condition(condition)} THEN"
+                    yield indent(f"RAISE {how}, MESSAGE = {self._sql(message)};", _MARGIN)
+                yield "END IF;"
+            case steps.When(condition=None):
+                yield from () if self._in_memory else self._block(step.steps)
+            case steps.When():
+                yield from (f"IF {self._condition(step.condition)} THEN", self._nested(step.steps))
                 yield from ("ELSE", self._nested(step.otherwise)) if step.otherwise else ()
                 yield "END IF;"
-            case Each():
-                yield laid_out(f"FOR {self._record(f'this_{step.name}')} IN {self._sql(step.query)} \nLOOP")
+            case steps.Each():
+                yield f"FOR {self._record(step.name)} IN {self._sql(step.query)}\nLOOP"
                 yield from (self._nested(step.steps), "END LOOP;")
-            case Call():
+            case steps.Call():
                 yield from self._call(step)
-            case Give():
-                # RETURN QUERY wants the very types that the function declares.
-                columns = ", ".join(
-                    f"CAST(result.{DIALECT.quote_name(name)} AS {DIALECT.type_name(kind)})"
-                    for name, kind in self._routine.returns.items()
-                )
-                yield laid_out(f"RETURN QUERY SELECT {columns} \nFROM ({self._sql(step.query)}) AS result;")
+            case steps.Give(query=None):
+                yield "RETURN;"
+            case steps.Give(query=Query(values=values)) if values:
+                yield from (f"RETURN QUERY SELECT {self._sql([*values.values()])};", *self._cleanup(), "RETURN;")
+            case steps.Give():
+                sql = compiled(step.query)
+                is_fixed = f"{SLOT_MARK}repeat:" not in sql
+                yield f"RETURN QUERY {self._sql(step.query) if is_fixed else self._run_time_sql(sql)};"
                 yield from (*self._cleanup(), "RETURN;")
-            case Native():
-                yield self._sql(step.statement) + ";"
+            case steps.Native():
+                yield f"{self._sql(step.statement)};"
 
-    def _call(self, step: Call) -> Iterator[str]:
-        name = step.routine.name
-        arguments = ", ".join(f"{parameter_name(name, p)} => {self._sql(value)}" for p, value in step.arguments.items())
-        call = f"{SCHEMA}.{name}({arguments})"
+    def _condition(self, condition: Any) -> str:
+        sql = self._sql(condition)
+        # Else the first THEN of a CASE would end the condition.
+        return f"({sql})" if "THEN" in sql else sql
+
+    def _call(self, step: steps.Call) -> Iterator[str]:
+        called = step.routine
+        stages = [f"staged_{name}" for name in called.borrowed] if self._in_memory else []
+        in_order = list(step.arguments) == list(called.parameters)[: len(step.arguments)]
+        arguments = [
+            f"{'' if in_order else f'{parameter_name(called.name, name)} => '}{DIALECT.compile(value)}"
+            for name, value in step.arguments.items()
+        ]
+        for name, rows in step.inputs.items():
+            values: list[str] = []
+            text = self._as_text(compiled(rows), "%{}$L", values)
+            arguments.append(f"\n{_MARGIN}p_{name} => format({', '.join([text, *values])})")
+        call = f"{SCHEMA}.{called.name}{'_few' if stages else ''}({', '.join([*stages, *arguments])})"
         if step.as_stage:
-            self._stages[step.name] = call
-        elif step.routine.returns:
-            yield laid_out(f"SELECT * INTO {self._record(f'this_{step.name}')} FROM {call};")
+            self._calls[step.name] = call
+        elif called.returns:
+            yield f"SELECT * INTO {self._record(step.name)} FROM {fill(call, self._resolve)};"
         else:
-            yield laid_out(f"PERFORM {call};")
+            yield f"PERFORM {fill(call, self._resolve)};"

@@ -1,149 +1,106 @@
-"""PostgreSQL's scoring queries. Each document is scored on its own, which keeps its hash tables small."""
+"""The wide scorer on PostgreSQL. Each document is scored on its own, which keeps its hash tables small."""
 
-import sqlalchemy as sa
+from string.templatelib import Template
 
-from nbsql.engines.postgres import packed
-from nbsql.engines.postgres.dialect import DIALECT
-from nbsql.engines.postgres.documents import SCHEMA, outside, slice_parameter, terms_of
-from nbsql.engines.postgres.weighing import Weigh, by_label_id, for_each_form, of_slot
-from nbsql.sql import opening, scoring, side_by_side, weights
-from nbsql.sql.elements import (
-    BIGINT,
-    BOOLEAN,
-    DOUBLE,
-    INTEGER,
-    INTEGERS,
-    TEXT,
-    TEXTS,
-    Expr,
-    Record,
-    Relation,
-    Select,
-    all_but,
-    element,
-    explode,
-    in_byte_order,
-    named,
-    null,
-    pick,
-    slot_relation,
-)
-from nbsql.sql.routine import Routine
-from nbsql.sql.winners import Contest
+from nbsql.engines.postgres.documents import SCHEMA, document_terms, slice_parameter
+from nbsql.sql.compiler.expressions import BOOLEAN, DOUBLE, INTEGER, TEXT, TEXTS
+from nbsql.sql.compiler.routines import TIMES
+from nbsql.sql.compiler.templates import Repeated, query
+from nbsql.sql.dialect import Routine
+from nbsql.sql.model import lookup
+from nbsql.sql.model.tables import LABELS
+from nbsql.sql.model.views import WEIGHTS
+from nbsql.sql.scoring import join, ranking, wide
+from nbsql.sql.scoring.wide import Wide
+from nbsql.sql.tuning import held_out
 
-LOOKED_UP = (
-    f"LATERAL (SELECT * FROM {SCHEMA}._packed_weights AS stored "
-    "WHERE stored.model_id = {} AND stored.term = terms.term OFFSET 0)"
-)
-"""One index probe for each term, whatever the planner believes of the table."""
+SCORED = f"position bigint, {ranking.PREDICTION}, actual text, actual_probability double"
+
+_ONE_BLOCK, _BLOCKS = (Wide(one_block, many_documents=False) for one_block in (True, False))
+_WIDTH = TIMES
 
 
-def _completed(
-    document: Record, model: Record, last_label: Expr, layout: side_by_side.Layout, weigh: Weigh = lambda rows: rows
-) -> Relation:
-    """The stage `packed` is `LOOKED_UP`, or else `_packed_rows`, to be hashed once."""
-    counted = terms_of(document, model, document.has_terms)
-    found = sa.select(in_byte_order(counted.c.term).label("term"), counted.c["count"]).subquery("found")
-    terms = layout.fence(scoring.valued(found, model)).subquery("terms")
-    rows = slot_relation("stage", "packed", packed.PACKED.columns)
-    joined = sa.select(terms, *all_but(rows, "model_id term")).join_from(terms, rows, rows.c.term == terms.c.term)
-    known = weigh(joined.subquery("known"))
-    return layout.completed(None, _blocks(last_label), layout.sums(known, known), model)
-
-
-def _blocks(last_label: Expr) -> Relation:
-    starts = sa.func.generate_series(0, last_label, packed.WIDTH, type_=INTEGER)
-    return sa.select(starts.label("first_label")).subquery("blocks")
-
-
-def _predict_text(routine: Routine) -> None:
-    """The likeliest labels of one text."""
-    name, text = routine.parameter("model", TEXT), routine.parameter("text", TEXT)
-    top, min_probability = routine.parameter("top", INTEGER), routine.parameter("min_probability", DOUBLE)
-    with routine.when(sa.or_(top < 1, ~min_probability.between(0, 1))):
-        scoring.check_options(routine, top, min_probability)
-    model = opening.for_scoring(routine, name)
-    labels = weights.label_weights(weights.one_model(model)).subquery("label_weights")
-    one = Record({"text": text, "terms": null(TEXTS), "counts": null(INTEGERS), "has_terms": sa.false()})
-
-    def give(layout: side_by_side.Layout, last_label: Expr, weigh: Weigh) -> None:
-        scored = layout.scores(_completed(one, model, last_label, layout, weigh), labels)
-        rows = scoring.predictions(scored.subquery("scored"), model, top, min_probability)
-        routine.give(rows.add_columns(model.label_type.label("label_type")).order_by(rows.selected_columns.rank))
-
-    for_each_form(routine, model, give)
-
-
-def _constants(routine: Routine, model: Record) -> Record:
-    """The constants of the labels as arrays, by label id, and the labels in code-point order."""
-    labels = side_by_side.placed_labels(weights.one_model(model)).cte("placed")
-    in_order = sa.type_coerce(sa.func.array_agg(labels.c.label).aggregate_order_by(labels.c.place), TEXTS)
-    arrays = by_label_id(labels, "label_id label intercept label_weight place")
-    return routine.let("labels", arrays.add_columns(in_order.label("in_order")))
-
-
-_RESULTS = {
-    "position": BIGINT,
-    "label": TEXT,
-    "probability": DOUBLE,
-    "known_terms": BIGINT,
-    "rank": INTEGER,
-    "log_score": DOUBLE,
-    "actual": TEXT,
-    "actual_probability": DOUBLE,
-}
-
-
-def _results(rows: Relation, **others: Expr) -> Select:
-    """Predictions and outcomes in one shape, so that one function can give either."""
-    given = dict(rows.c.items()) | ({"label": rows.c.predicted} if "predicted" in rows.c else {}) | others
-    return sa.select(*named(**{name: sa.cast(given.get(name, sa.null()), kind) for name, kind in _RESULTS.items()}))
+def _wide_weights(routine: Routine) -> None:
+    """The view `weights` with a column for each label: the rows of these terms or, with NULL, of all."""
+    name, terms = routine.parameter("model", TEXT), routine.parameter("terms", TEXTS)
+    one_block = routine.parameter("one_block", BOOLEAN)
+    routine.repeat(routine.parameter("width", INTEGER))
+    placed = t"""
+        {WEIGHTS} JOIN labels USING (model, label)
+        WHERE model = {name} AND ({terms} IS NULL OR term = ANY ({terms}))"""
+    rows = t"""
+        WITH labels AS (
+            {wide.labels(t"model = {name}", _WIDTH)}
+        )
+        {_BLOCKS.weights(placed, if_one_block=one_block)}"""
+    routine.give(query("", rows))
 
 
 def _score_slice(routine: Routine) -> None:
     """Score a slice a document at a time, against one hash table of all the weights, or of just those that it needs."""
-    (given, has_terms), name = slice_parameter(routine), routine.parameter("model", TEXT)
-    kinds = {"outcomes": BOOLEAN, "top": INTEGER, "min_probability": DOUBLE, "all_weights": BOOLEAN}
-    options = Record({option: routine.parameter(option, kind) for option, kind in kinds.items()})
-    model = opening.existing(routine, name)
-    with routine.when(options.all_weights):
-        routine.values("wanted", terms=null(TEXTS))
-    with routine.otherwise():
-        found = DIALECT.occurrences(given, model, has_terms).subquery("occurrences")
-        terms = sa.select(found.c.term).distinct().subquery("terms")
-        listed = sa.func.coalesce(sa.func.array_agg(terms.c.term), sa.literal([], TEXTS))
-        routine.let("wanted", sa.select(listed.label("terms")))
-    constants = _constants(routine, model)
-    # The table that counts a text's words never shrinks, and is cleared for each text, so the long ones go last.
-    given = sa.select(given).order_by(sa.func.octet_length(given.c.text)).subquery("shortest_first")
-    document = outside(given).but(has_terms=has_terms)
+    given, name = slice_parameter(routine), routine.parameter("model", TEXT)
+    top, min_probability = routine.parameter("top", INTEGER), routine.parameter("min_probability", DOUBLE)
+    all_weights, model = routine.parameter("all_weights", BOOLEAN), lookup.existing(routine, name)
+    sizes = t"""
+        SELECT count(*) AS labels, EXISTS (SELECT FROM {given} WHERE terms IS NOT NULL) AS has_terms,
+            CASE WHEN NOT {all_weights} THEN ARRAY(
+                SELECT DISTINCT term FROM {given}, LATERAL {document_terms(model, t"terms IS NOT NULL")}
+            ) END AS terms
+        FROM {LABELS} WHERE model_id = {model.model_id}"""
+    size = routine.let("slice", query("labels bigint, has_terms boolean, terms text[]", sizes))
+    one_block = size.labels <= wide.WIDEST
+    routine.repeat(t"CASE WHEN {one_block} THEN {size.labels} ELSE {wide.BLOCK_WIDTH} END")
+    known_terms = t"""
+        (
+            {join.valued(document_terms(model, size.has_terms), model)} OFFSET 0
+        ) AS terms JOIN {SCHEMA!s}._wide_weights({model.model}, {size.terms}, {one_block}, {_WIDTH}) AS weights (
+            term text COLLATE "C", block bigint, is_first boolean, term_weight float8, {Repeated(t"weight# float8")}
+        ) USING (term)"""
 
-    def give_each(query: Select, **others: Expr) -> None:
-        each = query.lateral("each_document")
-        routine.give(_results(each, position=given.c.position, **others).join_from(given, each, sa.true()))
+    def give(columns: Template, each_document: Template) -> None:
+        rows = t"""
+            WITH labels AS MATERIALIZED (
+                {wide.labels(t"model = {model.model}", _WIDTH)}
+            ), blocks AS MATERIALIZED (
+                {_BLOCKS.blocks()}
+            )
+            SELECT given.position, {columns}
+            FROM (
+                -- The table that counts a text's words never shrinks, and is cleared for each, so long texts go last.
+                SELECT position, text, terms, counts, label AS actual, place AS actual_place
+                FROM {given} LEFT JOIN labels USING (label) ORDER BY octet_length(text)
+            ) AS given CROSS JOIN LATERAL (
+                WITH {each_document}"""
+        routine.give(query(SCORED, rows))
 
-    def best(one_block: bool) -> Select:
-        layout = packed.layout(one_block, constants.last)
-        completed = _completed(document, model, constants.last, layout)
+    def give_best(scorer: Wide) -> None:
+        give(
+            t"{ranking.if_sure(min_probability)}, probability, known_terms, 1, log_score, actual, actual_probability",
+            t"""
+            {scorer.measured(known_terms, model)}, {scorer.outcomes(model)}
+            SELECT * FROM outcomes OFFSET 0) AS best JOIN labels USING (place)""",
+        )
 
-        def constant(name: str, index: int) -> Expr:
-            return of_slot(constants.fields[name], layout, completed, index)
+    with routine.when(top > 1):
+        give(
+            t"label, probability, known_terms, rank, log_score, actual, NULL::float8",
+            t"""
+            {_BLOCKS.measured(known_terms, model)}, {_BLOCKS.scores()},
+            {ranking.predictions(model, top, min_probability)}
+            SELECT * FROM predictions) AS likeliest""",
+        )
+    with routine.when(one_block):
+        give_best(_ONE_BLOCK)
+    give_best(_BLOCKS)
 
-        found = layout.fence(Contest(layout, sa.select(completed), completed, constant, model).best()).subquery("best")
-        label = element(constants.in_order, found.c.place, TEXT)
-        sure = scoring.if_sure(label, found.c.probability, options.min_probability)
-        return sa.select(sure.label("label"), *pick(found, "probability known_terms log_score"), *named(rank=1))
 
-    with routine.when(sa.and_(~options.outcomes, sa.func.coalesce(options.top, 1) == 1)):
-        with routine.when(constants.last < packed.WIDTH):
-            give_each(best(one_block=True))
-        give_each(best(one_block=False))
-    names = ("label_id", "label", "intercept", "label_weight")
-    slots = explode("slots", sa.select(*pick(constants, " ".join(names))), *names)
-    labels = sa.select(slots).where(slots.c.label.is_not(None)).subquery("labels")
-    layout = packed.layout(False, constants.last)
-    scores = layout.scores(_completed(document, model, constants.last, layout), labels)
-    scored = scores.add_columns(in_byte_order(document.label).label("actual")).subquery("scored")
-    with routine.when(options.outcomes):
-        give_each(scoring.outcomes(scored, model))
-    give_each(scoring.predictions(scored, model, options.top, options.min_probability))
+def _trained_keys(routine: Routine) -> None:
+    """Which of these rows are training documents. A role that only scores may ask, since it is told no text or id."""
+    model_id = routine.parameter("model_id", INTEGER)
+    arrays = routine.parameters("positions bigint[], ids text[], labels text[], digests bigint[]")
+    source = t"unnest({[*arrays.fields.values()]}) AS source (position, id, actual, digest)"
+    rows = t"""
+        SELECT position, actual, trained_key FROM (
+            {held_out.with_trained_key(source, model_id)}
+        ) AS matched WHERE trained_key IS NOT NULL"""
+    routine.give(query("position bigint, actual text, trained_key bigint", rows))

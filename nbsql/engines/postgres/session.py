@@ -26,20 +26,19 @@ from nbsql.engines.base import (
     quoted,
     split_name,
 )
+from nbsql.engines.postgres.sqlstates import NOTE
 from nbsql.errors import SourceError
+from nbsql.io.readers.rows import Rows
 from nbsql.settings import SETTINGS
-from nbsql.sources.rows import Rows
 lazy from nbsql.engines.plain_sql import plain_sql
 lazy from nbsql.engines.postgres.arrow import arrow_table
 lazy from nbsql.engines.postgres.dialect import DIALECT
-lazy from nbsql.sql.routine import Definition
-lazy from nbsql.sql.terms import SOURCE_DIGEST
+lazy from nbsql.sql.dialect import Definition
+lazy from nbsql.sql.model.tokeniser import SOURCE_DIGEST
 
 FEW_ROWS, FEW_BYTES = 100, 100_000
 """Up to here a write goes through indexes and kept plans, and costs the same whatever the model's size."""
 
-NOTE = "01NB0"
-"""The SQLSTATE of a warning that is one of our notes."""
 
 JSON_ROWS = (
     "json_to_recordset($1) AS rows (position bigint, id text, label text, weight float8, text text, terms text[], "
@@ -47,7 +46,6 @@ JSON_ROWS = (
 )
 _SOURCE_COLUMNS = ("position", "id", "label", "weight", "text", "terms", "counts", "digest")
 _FETCHED_ROWS = 50_000
-_FUNCTION_NAMES = {"telling_terms": "terms"}
 
 
 @cache
@@ -85,7 +83,7 @@ class PostgresSession(Session):
         return self.fetch(f"SELECT * FROM {self._schema}.{function}({', '.join(places)})", *first, *named.values())
 
     def run(self, definition: Definition, /, **arguments: Any) -> list[Row]:
-        return self._call(_FUNCTION_NAMES.get(definition.__name__, definition.__name__), **arguments)
+        return self._call(definition.__name__, **arguments)
 
     def view(self, name: str, model: str | None = None) -> list[Row]:
         only, parameters = ("", ()) if model is None else ("WHERE model = $1", (model,))
@@ -252,14 +250,10 @@ class PostgresSession(Session):
                     return
 
     def tally(self, model: str, source: Source) -> list[Row]:
-        sql = (
-            f"SELECT * FROM {self._schema}._score($1, $2, NULL, rows => $3) AS counted "
-            "(actual text, predicted text, step integer, documents bigint, probability float8, loss float8)"
-        )
         if isinstance(source, InDatabase):
-            return self.fetch(sql, model, self._canonical(source), None)
-        query = f"SELECT label, text, terms, counts FROM {JSON_ROWS}"
-        return [row for batch in source.batches for row in self.fetch(sql, model, query, _as_json(batch))]
+            return self._call("_tally", model, self._call("_source", *self._with_roles(source))[0]["with_digests"])
+        query = f"SELECT id, label, text, terms, counts, {content_digest()} AS digest FROM {JSON_ROWS}"
+        return [row for batch in source.batches for row in self._call("_tally", model, query, _as_json(batch))]
 
     def scorable(self, source: Source) -> str:
         if isinstance(source, InDatabase):

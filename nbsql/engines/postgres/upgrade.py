@@ -32,5 +32,5 @@ def around(changes: str, schema: str, start: str) -> str:
     defined = re.findall(rf"CREATE\s+(?:OR REPLACE\s+)?(?:FUNCTION|VIEW|TYPE)\s+{re.escape(name)}\.(\w+)", changes)
     old_names = _RELEASED_NAMES[start].split() if start in _RELEASED_NAMES else defined
     blanks = {"schema": name, "names": " ".join(old_names), "changes": changes}
-    text = files("nbsql.engines.postgres").joinpath("sql", "upgrading.sql").read_text("utf-8")
+    text = files("nbsql.engines.postgres").joinpath("sql", "upgrade.sql").read_text("utf-8")
     return re.sub(r"@(\w+)@", lambda match: blanks[match[1]], text)

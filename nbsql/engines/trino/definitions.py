@@ -1,22 +1,19 @@
 """The views."""
 
-from functools import cache
-
 from nbsql.engines.trino.dialect import DIALECT
 from nbsql.engines.trino.storage import Schema
-from nbsql.sql import views
-from nbsql.sql.dialect import fill
+from nbsql.sql.compiler.templates import fill
+from nbsql.sql.model.views import VIEWS
 
 
-@cache
-def by_name() -> dict[str, views.View]:
-    stored = views.views(DIALECT.occurrence_table)
-    return {view.name: view for view in stored}
+def stored_name(schema: Schema, name: str) -> str:
+    """A table or a view as a FROM item of SQL that is stored or printed."""
+    return schema.at(name) if name in VIEWS else schema.committed(name)
 
 
 def statements(schema: Schema) -> list[str]:
     return [
         f"CREATE OR REPLACE VIEW {schema.at(view.name)} COMMENT {DIALECT.quote_text(view.comment)} AS "
-        + fill(DIALECT.compile(view.query), lambda _, table: schema.committed(table))
-        for view in by_name().values()
+        + fill(DIALECT.compile(view.query), lambda _, name: stored_name(schema, name))
+        for view in VIEWS.values()
     ]

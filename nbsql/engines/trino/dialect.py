@@ -1,11 +1,13 @@
 """Trino's spelling."""
 
 from collections.abc import Callable
+from string.templatelib import Template
 
 import sqlalchemy as sa
 
+from nbsql.sql.compiler.expressions import Expr, SqlType, is_constant
+from nbsql.sql.compiler.templates import Unnested
 from nbsql.sql.dialect import Dialect
-from nbsql.sql.elements import Expr, SqlType, is_settled
 
 # Java 17 knows Unicode 13, and basic folding needs 14, which added these capitals.
 _NEW_CAPITALS = "\u2c2f\ua7c0\ua7d0\ua7d6\ua7d8" + "".join(
@@ -31,6 +33,7 @@ class TrinoDialect(Dialect):
         ),
         "matches": "regexp_like({0}, {1})",
         "md5": "lower(to_hex(md5(to_utf8({0}))))",
+        "not_materialized": "",
         "normalize": "normalize({0}, NFC)",
         # A lambda may not hold a subquery, so the arguments come in as a row.
         "pieces": (
@@ -61,7 +64,7 @@ class TrinoDialect(Dialect):
 
         It would keep an aggregate of no rows, as a branch on one node, and then gather the whole union there.
         """
-        known = [self.compile(condition) if is_settled(condition) else None for condition in conditions]
+        known = [self.compile(condition) if is_constant(condition) else None for condition in conditions]
         if not any(known) or not (queries := branches())[0].startswith("SELECT"):
             return None
         guarded = []
@@ -70,10 +73,13 @@ class TrinoDialect(Dialect):
             guarded.append(f"SELECT * FROM ({query}) AS branch WHERE {' AND '.join(tests)}")
         return " UNION ALL ".join(guarded)
 
-    def exploded(self, rows: str, columns: list[str], arrays: list[str]) -> str:
-        listed = ", ".join(f"{'each' if column in arrays else 'packed'}.{column}" for column in columns)
-        unnested = f"UNNEST({', '.join(f'packed.{array}' for array in arrays)}) AS each ({', '.join(arrays)})"
-        return f"(SELECT {listed} \nFROM ({rows}) AS packed CROSS JOIN {unnested})"
+    def unnested(self, part: Unnested) -> Template:
+        names = part.arrays.split(", ")
+        each, packed = (", ".join(f"{alias}.{name}" for name in names) for alias in ("each", "packed"))
+        return t"""
+            (SELECT {part.others!s}, {each!s} FROM (
+                {part.rows}
+            ) AS packed CROSS JOIN UNNEST({packed!s}) AS each ({part.arrays!s}))"""
 
 
 DIALECT = TrinoDialect()

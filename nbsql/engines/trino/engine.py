@@ -6,15 +6,15 @@ from datetime import UTC
 
 import sqlalchemy as sa
 
-from nbsql.engines import installing
+from nbsql.engines import revisions
 from nbsql.engines.base import Access, Engine, Session
-from nbsql.engines.trino import committing, definitions
+from nbsql.engines.trino import commits, definitions
 from nbsql.engines.trino.client import Client, RefusedError
 from nbsql.engines.trino.runner import TrinoRunner
 from nbsql.engines.trino.session import TrinoSession
 from nbsql.engines.trino.storage import AT_START, Schema, Version, version_of
 from nbsql.errors import ConflictError, DatabaseError, NbsqlError
-from nbsql.sql.tables import MODELS
+from nbsql.sql.model.tables import MODELS
 lazy from nbsql.engines.trino.revisions import revision_statements
 
 _ABSENT = ("SCHEMA_NOT_FOUND", "TABLE_NOT_FOUND")
@@ -29,7 +29,7 @@ class TrinoEngine(Engine):
 
     def _pin(self) -> tuple[str | None, list[Version], str]:
         """The schema's revision, every model's version, and the instant at which they were so."""
-        revision = f"(SELECT max(version_num) AS revision FROM {self._schema.at(installing.VERSION_TABLE)})"
+        revision = f"(SELECT max(version_num) AS revision FROM {self._schema.at(revisions.VERSION_TABLE)})"
         try:
             rows = self._client.fetch(
                 f"SELECT *, {AT_START} AS instant FROM {revision} "
@@ -48,7 +48,7 @@ class TrinoEngine(Engine):
         if revision is None and access == "create":
             self._install(None)
             revision, versions, instant = self._pin()
-        installing.require_head(revision, self.name, self.schema)
+        revisions.require_head(revision, self.name, self.schema)
         runner = TrinoRunner(self._client, self._schema, versions, instant)
         with closing(runner):
             try:
@@ -65,10 +65,10 @@ class TrinoEngine(Engine):
     def _commit(self, runner: TrinoRunner) -> None:
         if (version := runner.changed()) is None:
             if self._is_overtaken(runner):
-                raise committing.conflict()
+                raise commits.conflict()
             return
         try:
-            committing.commit(self._client, self._schema, version)
+            commits.commit(self._client, self._schema, version)
         except ConflictError:
             # A catalog can report a failure for a commit that went through, which the next attempt then lost to.
             stored = next((v for v in self._pin()[1] if v.model_id == version.model_id), Version(version.model_id))
@@ -95,13 +95,13 @@ class TrinoEngine(Engine):
             for version in runner.locked.values():
                 # A drop that died before it had swept is run again, and finds no model.
                 if version.generation and (committed := runner.committed[version.model_id]).row is None:
-                    committing.sweep(self._client, self._schema, committed)
+                    commits.sweep(self._client, self._schema, committed)
         if overtaken:
-            raise committing.conflict() from error
+            raise commits.conflict() from error
 
     def _sweep(self, version: Version) -> None:
         try:
-            committing.sweep(self._client, self._schema, version)
+            commits.sweep(self._client, self._schema, version)
         except DatabaseError as error:
             # A later writer may be sweeping the same rows, and takes over the job.
             if all(v.generation == version.generation for v in self._pin()[1] if v.model_id == version.model_id):
@@ -112,11 +112,11 @@ class TrinoEngine(Engine):
 
     def upgrade(self) -> tuple[str | None, str]:
         revision = self._pin()[0]
-        installing.refuse_newer(revision, self.name)
+        revisions.refuse_newer(revision, self.name)
         self._install(revision)
         for version in self._pin()[1]:
-            committing.sweep(self._client, self._schema, version)
-        return revision, installing.HEAD
+            commits.sweep(self._client, self._schema, version)
+        return revision, revisions.HEAD
 
     def _install(self, revision: str | None) -> None:
         """Every statement can run twice, and the revision is recorded last, so an install that dies is run again."""

@@ -12,10 +12,11 @@ lazy import pyarrow as pa
 from nbsql.engines.base import Row
 from nbsql.engines.duckdb.dialect import DIALECT as DUCKDB
 from nbsql.engines.runner import Runner
+from nbsql.sql.compiler.expressions import SqlType
+from nbsql.sql.compiler.steps import Change
+from nbsql.sql.compiler.templates import Query, Table
 from nbsql.sql.dialect import Dialect
-from nbsql.sql.elements import Query, SqlType
-from nbsql.sql.routine import Append, Delete, Insert, Merge, Update
-from nbsql.sql.tables import MODELS, Table
+from nbsql.sql.model.tables import MODELS
 
 
 def models_relation(dialect: Dialect, models: list[Row]) -> str:
@@ -55,7 +56,7 @@ class LocalRunner(Runner):
         self._connection.execute(f"CREATE OR REPLACE TABLE {name} AS {sql}")
         return name
 
-    def change(self, step: Insert | Append | Merge | Delete | Update) -> None:
+    def change(self, step: Change) -> None:
         raise NotImplementedError("the client only reads")
 
     def close(self) -> None:

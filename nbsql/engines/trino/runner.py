@@ -5,39 +5,26 @@ import zlib
 from collections.abc import Mapping
 from contextlib import suppress
 from copy import deepcopy
-from functools import cache
 from typing import Any
-
-import sqlalchemy as sa
 
 from nbsql.engines.base import Row, quoted
 from nbsql.engines.duckdb.dialect import DIALECT as DUCKDB
-from nbsql.engines.runner import Runner, compiled
-from nbsql.engines.trino import committing
+from nbsql.engines.runner import Runner, compiled, values_for
+from nbsql.engines.trino import commits
 from nbsql.engines.trino.client import Client
 from nbsql.engines.trino.dialect import DIALECT
 from nbsql.engines.trino.local import LocalRunner, models_relation
 from nbsql.engines.trino.storage import TOMBSTONES, Schema, Version
 from nbsql.errors import DatabaseError
-from nbsql.sql.elements import SLOT_MARK, Expr, Query, named, slot
-from nbsql.sql.routine import Append, Delete, Insert, Merge, Update
-from nbsql.sql.tables import MODELS, Table
+from nbsql.sql.compiler.steps import Append, Change, Delete, Insert, Lock, Merge, Update
+from nbsql.sql.compiler.templates import SLOT_MARK, Query, Table, slot
+from nbsql.sql.model.tables import MODELS
 
 _KEPT = {"changes", "leaving", "delta"}
 """Stages that are costly and read often. Any other stays a query, which is safe since batches never change."""
 _FEW_ROWS = {"label_ids", "spellings", "totals"}
 _INLINE_ROWS, _INLINE_CHARACTERS = 500, 30_000
-_READS_DATA = re.compile(f"{SLOT_MARK}(stage:|table:(?!{MODELS.name}{SLOT_MARK}))")
-
-
-@cache
-def _selecting(step: Update) -> Query:
-    return sa.select(*named(model_id=step.model_id, **step.values))
-
-
-@cache
-def _value(expression: Expr) -> Query:
-    return sa.select(expression.label("value"))
+_READS_DATA = re.compile(f"{SLOT_MARK}(stage:|among:|table:(?!{MODELS.name}{SLOT_MARK}))")
 
 
 class TrinoRunner(Runner):
@@ -50,8 +37,6 @@ class TrinoRunner(Runner):
         """The source is small and came from the client, so its stages may be carried in the statements' text."""
         self.tokenizing = False
         """Whether even a query that reads no table is Trino's to answer."""
-        self.piecemeal = False
-        """Whether to run a union one branch at a time."""
         self.locked: dict[str, Version] = {}
         self._written = Version(0)
         """A write changes one model: the last that it claimed."""
@@ -66,9 +51,7 @@ class TrinoRunner(Runner):
     def rows(self, query: Query) -> list[Row]:
         sql = compiled(query, DUCKDB)
         if _READS_DATA.search(sql) or (self.tokenizing and "regexp_extract_all" in sql):
-            # Trino allows a query 150 stages, which the parts of `check` pass when they are put together.
-            parts = query.selects if self.piecemeal and isinstance(query, sa.CompoundSelect) else [query]
-            return [row for part in parts for row in self.fetch(self.sql(part))]
+            return self.fetch(self.sql(query))
         return self.local.rows_under(self._values, query)
 
     def bind(self, name: str, types: Mapping[str, Any], row: Row) -> None:
@@ -109,7 +92,7 @@ class TrinoRunner(Runner):
     def keep(self, sql: str, properties: dict[str, str] | None = None) -> tuple[str, int]:
         """A working table with the query's rows, and their number."""
         owner = next(iter(self.locked.values()), None)
-        self._working_tables.append(name := committing.stage_table(owner) if owner else committing.scratch_table())
+        self._working_tables.append(name := commits.stage_table(owner) if owner else commits.scratch_table())
         [made] = self.write(f"CREATE TABLE {self.schema.at(name)} AS {sql}", properties)
         return self.schema.at(name), made["rows"]
 
@@ -119,8 +102,8 @@ class TrinoRunner(Runner):
         # A batch is one partition, which must not be left to one writer.
         return self.client.fetch(sql, no_sketches | {"use_preferred_write_partitioning": "false"} | (properties or {}))
 
-    def lock(self, model: Expr) -> None:
-        self.claim(self.rows(_value(model))[0]["value"])
+    def lock(self, step: Lock) -> None:
+        self.claim(self.rows(values_for(step))[0]["model"])
 
     def claim(self, name: str) -> Version:
         """Start to write to the model of this name. No one waits: the second writer to commit fails."""
@@ -128,7 +111,7 @@ class TrinoRunner(Runner):
             version = next((v for v in self.versions.values() if v.row and v.row["model"] == name), None)
             version = self.locked[name] = version or self._vacancy(name)
             # An earlier writer may have died before it had swept.
-            committing.purge(self.client, self.schema, version)
+            commits.purge(self.client, self.schema, version)
             for each in (version, self.committed[version.model_id]):
                 each.batches = {t: batches for t, batches in each.batches.items() if t not in TOMBSTONES.values()}
         self._written = self.locked[name]
@@ -142,12 +125,12 @@ class TrinoRunner(Runner):
         self.committed.setdefault(model_id, Version(model_id))
         return self.versions.setdefault(model_id, Version(model_id))
 
-    def change(self, step: Insert | Append | Merge | Delete | Update) -> None:
+    def change(self, step: Change) -> None:
         match step:
             case Append():
-                self.stages[step.stage] = f"(SELECT * FROM {self.stages[step.stage]} UNION ALL {self.sql(step.query)})"
+                self.stages[step.stage] = f"(SELECT * FROM {self.stages[step.stage]} UNION ALL {self.sql(step.rows)})"
             case Update():
-                [values] = self.rows(_selecting(step))
+                [values] = self.rows(values_for(step))
                 version = self.versions[values["model_id"]]
                 version.row = (version.row or {}) | values
             case Insert() if step.table is MODELS:
@@ -172,7 +155,7 @@ class TrinoRunner(Runner):
 
     def _merge(self, step: Merge) -> None:
         version, table = self._written, step.table
-        gone = "merged.gone" if "gone" in step.query.exported_columns else "false"
+        gone = "merged.gone" if "gone" in step.query.columns else "false"
         is_new = "merged.model_id IS NOT NULL"
         values = ", ".join(f"IF({is_new}, merged.{name}, stored.{name}) AS {name}" for name in table.columns)
         same = " AND ".join(f"stored.{name} = merged.{name}" for name in table.key)
@@ -214,4 +197,4 @@ class TrinoRunner(Runner):
         self.local.close()
         with suppress(DatabaseError):
             while self._working_tables:
-                committing.drop(self.client, self.schema, self._working_tables.pop())
+                commits.drop(self.client, self.schema, self._working_tables.pop())

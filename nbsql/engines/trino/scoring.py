@@ -1,18 +1,21 @@
 """Scoring in one pass over the source.
 
-Trino runs a CTE again wherever it is named, and a reader can keep nothing in a table. `flat_scoring.query` would
+Trino runs a CTE again wherever it is named, and a reader can keep nothing in a table. The plain join would
 tokenise every text twice, and would pair up wrongly the rows of a query that gives others each time, as one with a
 LIMIT may. So this arranges the same formulas to name the source once, and each document brings its own columns along.
 """
 
 from functools import cache
-
-import sqlalchemy as sa
+from string.templatelib import Template
 
 from nbsql.engines.trino.dialect import DIALECT
-from nbsql.sql import evaluation, scoring, tables, weights
-from nbsql.sql.elements import DOUBLE, TEXT, Relation, Select, either, element, named, pick
-from nbsql.sql.flat_scoring import MODEL, OPTIONS, SOURCE, Shape
+from nbsql.sql.compiler.expressions import Sql
+from nbsql.sql.model import tables
+from nbsql.sql.model.views import LABEL_WEIGHTS, WEIGHTS
+from nbsql.sql.scoring import join, ranking
+from nbsql.sql.scoring.bulk import MODEL, OPTIONS, SOURCE, THIS_MODEL
+from nbsql.sql.training import labels
+from nbsql.sql.tuning import held_out, metrics
 
 BROADCAST = {"join_distribution_type": "BROADCAST", "join_reordering_strategy": "NONE"}
 """Every worker gets the weights. A join that is partitioned by term would send every "the" to one of them."""
@@ -21,7 +24,7 @@ _PLACEHOLDER = "'0placeholder0of0a0document'"
 
 
 def paired(documents: str, key: str, carried: dict[str, tuple[str, str]]) -> str:
-    """The stage `source` for `query`. `carried` has the value and type of each column that is to come along.
+    """The stage `source` for these queries. `carried` has the value and type of each column that is to come along.
 
     A document is followed by a placeholder of one word, whose `position` holds those columns. So a document
     with no terms is still there after tokenising, and the terms of a real one travel with only its key.
@@ -36,59 +39,48 @@ def paired(documents: str, key: str, carried: dict[str, tuple[str, str]]) -> str
     )
 
 
-def _scores() -> Relation:
-    """As `scoring.scores`, with the column `carried`."""
-    found = DIALECT.occurrences(tables.source(), MODEL, SOURCE.has_terms).subquery("found")
-    key, carried = (sa.literal_column(f'found."position"[{field}]', TEXT) for field in (1, 2))
-    split = sa.select(
-        *named(position=key, carried=carried, term=either(carried.is_(None), found.c.term)), found.c["count"]
-    )
-    terms = scoring.valued(split.subquery("split"), MODEL).subquery("terms")
-    counted = weights.one_model(MODEL)
-    stored = weights.weights(counted).subquery("stored_weights")
-    # A term has a row for each of its labels, and one of them counts it.
-    leads = sa.func.row_number().over(partition_by=stored.c.term) == 1
-    sparse = sa.select(*pick(stored, "term label_id weight term_weight"), leads.label("leads")).subquery("weights")
-    by_label = (
-        sa.select(
-            terms.c.position,
-            sparse.c.label_id,
-            *named(carried=sa.func.arbitrary(terms.c.carried), evidence=sa.func.sum(terms.c.value * sparse.c.weight)),
-            *scoring.totals(terms, sparse.c.term_weight, sparse.c.leads),
-        )
-        .outerjoin_from(terms, sparse, sparse.c.term == terms.c.term)
-        .group_by(terms.c.position, sparse.c.label_id)
-        .subquery("by_label")
-    )
-    sums = (
-        sa.select(
-            by_label.c.position,
-            sa.func.arbitrary(by_label.c.carried).label("carried"),
-            sa.func.map_agg(by_label.c.label_id, by_label.c.evidence).label("evidence"),
-            *(sa.func.sum(by_label.c[name]).label(name) for name in scoring.TOTALS),
-        )
-        .group_by(by_label.c.position)
-        .subquery("sums")
-    )
-    measured = sa.select(*pick(sums, "position carried evidence"), *scoring.filled(sums, MODEL)).subquery("measured")
-    labels = weights.label_weights(counted).subquery("label_weights")
-    evidence = element(measured.c.evidence, labels.c.label_id, DOUBLE)
-    return (
-        sa.select(
-            *pick(measured, "position carried known_terms length"),
-            labels.c.label,
-            scoring.score(labels.c.intercept, labels.c.label_weight, evidence, measured).label("score"),
-        )
-        .join_from(measured, labels, sa.true())
-        .subquery("scored")
-    )
+def _scores(more_columns: Template = t"") -> Template:
+    """The step `scores`, with the column `carried`."""
+    found = t"""
+        (SELECT "position"[1] AS position, "position"[2] AS carried, IF("position"[2] IS NULL, term) AS term, count
+        FROM ({DIALECT.occurrences(tables.SOURCE, MODEL, SOURCE.has_terms)})) AS found"""
+    return t"""
+        terms AS (
+            {join.valued(found, MODEL)}
+        ), by_label AS (
+            SELECT position, label, arbitrary(carried) AS carried, sum(value * weight) AS evidence,
+                {join.totals("is_first")}
+            FROM terms LEFT JOIN (
+                -- A term has a row for each of its labels, and the first of them counts it.
+                SELECT *, row_number() OVER (PARTITION BY term) = 1 AS is_first FROM {WEIGHTS} WHERE {THIS_MODEL}
+            ) AS weights USING (term)
+            GROUP BY position, label
+        ), measured AS (
+            SELECT position, arbitrary(carried) AS carried, map_agg(label, evidence) AS by_label,
+                {join.measures(MODEL, "sum({})")}
+            FROM by_label GROUP BY position
+        ), scores AS (
+            SELECT position, carried, label, known_terms, length, {join.score()} AS score{more_columns}
+            FROM (SELECT *, element_at(by_label, label) AS evidence FROM measured CROSS JOIN {LABEL_WEIGHTS}
+                WHERE {THIS_MODEL})
+        )"""
 
 
 @cache
-def query(shape: Shape) -> Select:
-    """The predictions with `position` and `carried`, or the tally of documents that carry `actual`."""
-    scored = _scores()
-    if shape != "tally":
-        return scoring.predictions(scored, MODEL, OPTIONS.top, OPTIONS.min_probability, "position", "carried")
-    labelled = sa.select(scored, sa.literal_column("scored.carried.actual", TEXT).label("actual"))
-    return evaluation.tally(scoring.outcomes(labelled.subquery("labelled"), MODEL).subquery("outcomes"))
+def predictions() -> Sql:
+    """With `position` and `carried`."""
+    ranked = ranking.predictions(MODEL, OPTIONS.top, OPTIONS.min_probability, "position, carried")
+    return Sql(t"WITH {_scores()}, {ranked} SELECT * FROM predictions")
+
+
+@cache
+def tally() -> Sql:
+    """Of documents that carry `actual`."""
+    return Sql(t"WITH {_scores(t', carried.actual AS actual')}, {ranking.outcomes(MODEL)} {metrics.tally(t'outcomes')}")
+
+
+_AS_IN_MODEL = t"({labels.as_in_model(tables.SOURCE, MODEL.model_id)}) AS source"
+LABELLED = t"""
+    SELECT text, terms, counts, IF(trained_key IS NULL, actual) AS actual
+    FROM ({held_out.with_trained_key(_AS_IN_MODEL, MODEL.model_id)})"""
+"""Trino cannot score a training document as if it were forgotten. With no label, the tally only counts it."""

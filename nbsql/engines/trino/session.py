@@ -9,25 +9,31 @@ lazy import pyarrow.compute as pc
 
 from nbsql.engines.base import InDatabase, Row, Scoring, Source, kept_names, quoted, split_name
 from nbsql.engines.plain_sql import plain_sql
-from nbsql.engines.run_session import RunSession, Staged
+from nbsql.engines.runner import compiled
+from nbsql.engines.runner_session import RunSession, Staged
 from nbsql.engines.trino import definitions, into, sources
 from nbsql.engines.trino import scoring as bulk
 from nbsql.engines.trino.client import RefusedError
 from nbsql.engines.trino.dialect import DIALECT
 from nbsql.engines.trino.runner import TrinoRunner
 from nbsql.errors import SettingError
-from nbsql.sources.rows import Rows
-from nbsql.sql import calibration, evaluation, explaining, flat_scoring, held_out, lifecycle, opening, tuning
-from nbsql.sql.flat_scoring import Shape
-from nbsql.sql.routine import Definition
-from nbsql.sql.tables import COUNTS, LABELS
+from nbsql.io.readers.rows import Rows
+from nbsql.sql.compiler.expressions import Sql
+from nbsql.sql.dialect import Definition
+from nbsql.sql.model import lookup
+from nbsql.sql.model.tables import COUNTS, LABELS
+from nbsql.sql.model.views import VIEWS
+from nbsql.sql.scoring import one_text
+from nbsql.sql.scoring.bulk import SOURCE_TYPES
+from nbsql.sql.training import checks
+from nbsql.sql.tuning import calibration, held_out, metrics, search
 
 _ELSEWHERE: dict[Definition, str] = {
-    tuning.tune: "tune",
+    search.tune: "tune",
     calibration.calibrate: "calibrate",
     held_out.held_out: "held_out",
     held_out.audit: "audit",
-    evaluation._held_out_tally: "evaluate without a source",
+    metrics._held_out_tally: "evaluate without a source",
 }
 """Leave-one-out names its CTEs many times over, and Trino would plan and run each one every time."""
 _ROWS_A_TABLE = 50_000
@@ -42,18 +48,19 @@ class TrinoSession(RunSession[TrinoRunner]):
     def run(self, definition: Definition, /, **arguments: Any) -> list[Row]:
         if definition in _ELSEWHERE:
             raise _needs_another_engine(_ELSEWHERE[definition])
-        if definition in (explaining.explain, flat_scoring._predict_text):
+        if definition in (one_text.explain, one_text._predict_text):
             return self._on_one_text(definition, arguments)
-        self._runner.piecemeal = definition is lifecycle._verify
-        self._runner.tokenizing = definition is explaining.tokenize
+        if definition is checks._verify and "part" not in arguments:
+            return [row for part in checks.PARTS for row in self.run(definition, **arguments, part=part)]
+        self._runner.tokenizing = definition is one_text.tokenize
         return super().run(definition, **arguments)
 
     def _on_one_text(self, definition: Definition, arguments: Row) -> list[Row]:
         """Only the labels and the counts of the text's terms are needed, so fetch those and finish here."""
         runner, local, model = self._runner, self._runner.local, arguments["model"]
-        [stored] = self.run(opening._open, model=model, for_scoring=True)
+        [stored] = self.run(lookup._model, model=model, for_scoring=True)
         runner.in_use.add(stored["model_id"])
-        found = local.run(local.dialect.routine(explaining.tokenize), {"model": model, "text": arguments["text"]})
+        found = local.run(local.dialect.routine(one_text.tokenize), {"model": model, "text": arguments["text"]})
         counts = []
         for start in range(0, len(found), _TERMS_A_STATEMENT):
             terms = ", ".join(DIALECT.quote_text(row["term"]) for row in found[start : start + _TERMS_A_STATEMENT])
@@ -67,7 +74,7 @@ class TrinoSession(RunSession[TrinoRunner]):
         only = "" if model is None else f"WHERE model = {DIALECT.quote_text(model)}"
         if model is None:
             self._runner.in_use |= self._runner.versions.keys()
-        query = definitions.by_name()[name].query
+        query = VIEWS[name].query
         return self.fetch(f"SELECT * FROM ({self._runner.sql(query)}) {only} ORDER BY 1, 2")
 
     def fetch(self, sql: str) -> list[Row]:
@@ -104,12 +111,12 @@ class TrinoSession(RunSession[TrinoRunner]):
         self._runner.claim(arguments["model"])
         return super().write(source, tune, **arguments)
 
-    def _scoring(self, documents: str, has_terms: bool, key: str, carried: list[str], shape: Shape) -> str:
+    def _scoring(self, documents: str, has_terms: bool, key: str, carried: list[str], query: Sql) -> str:
         types = dict(self.describe(documents)) if set(carried) - {"actual"} else {}
         columns = {name: (name, types.get(name, "VARCHAR")) for name in carried} or {"nothing": ("0", "INTEGER")}
-        self._runner.bind("source", flat_scoring.SOURCE_TYPES, {"has_terms": has_terms})
+        self._runner.bind("source", SOURCE_TYPES, {"has_terms": has_terms})
         self._runner.stages["source"] = bulk.paired(documents, key, columns)
-        return self._runner.sql(bulk.query(shape))
+        return self._runner.sql(query)
 
     def predict(self, model: str, source: Source, scoring: Scoring) -> Iterator[pa.Table]:
         self._start(model, scoring)
@@ -121,7 +128,7 @@ class TrinoSession(RunSession[TrinoRunner]):
             places = batch.set_column(0, "position", pa.array(range(len(batch)), pa.int64()))
             for chunk in sources.chunks(places):
                 scored = self._scoring(
-                    sources.unpacked(sources.one_chunk(chunk)), source.has_terms, "position", [], "top"
+                    sources.unpacked(sources.one_chunk(chunk)), source.has_terms, "position", [], bulk.predictions()
                 )
                 listed = ", ".join(scoring.columns)
                 rows = self._runner.client.fetch(
@@ -141,7 +148,7 @@ class TrinoSession(RunSession[TrinoRunner]):
         if source.columns.id is None:
             documents = f"SELECT *, row_number() OVER () AS number FROM ({documents})"
         id = "number" if source.columns.id is None else "given_id"
-        scored = self._scoring(documents, staged.has_terms, "uuid()", [id, *kept], "top")
+        scored = self._scoring(documents, staged.has_terms, "uuid()", [id, *kept], bulk.predictions())
         place = f"dense_rank() OVER (ORDER BY carried.{id}, position)"
         listed = ", ".join([place, f"carried.{id}", *scoring.columns, *(f"carried.{name}" for name in kept)])
         names = ["position", "id", *scoring.columns, *kept]
@@ -159,8 +166,8 @@ class TrinoSession(RunSession[TrinoRunner]):
         else:
             query, staged = sources.of_query(self._runner, source)
             parts, has_terms = [query], staged.has_terms
-        labelled = (f"SELECT *, label AS actual FROM ({part}) WHERE trim(label) <> ''" for part in parts)
-        statements = (self._scoring(part, has_terms, "uuid()", ["actual"], "tally") for part in labelled)
+        labelled = (self._runner.filled(compiled(bulk.LABELLED, DIALECT), {"source": f"({part})"}) for part in parts)
+        statements = (self._scoring(part, has_terms, "uuid()", ["actual"], bulk.tally()) for part in labelled)
         return [row for statement in statements for row in self._runner.client.fetch(statement, bulk.BROADCAST)]
 
     def scorable(self, source: Source) -> str:
@@ -180,7 +187,7 @@ class TrinoSession(RunSession[TrinoRunner]):
         """A query that has not run yet, so that storing the predictions is one statement."""
         stored, documents = self._start(model, scoring), f"SELECT * FROM {scorable}"
         kept = [name for name, _ in self.describe(documents) if name.startswith("kept_")]
-        scored = self._scoring(documents, self._has_terms, "uuid()", ["given_id", "digest", *kept], "top")
+        scored = self._scoring(documents, self._has_terms, "uuid()", ["given_id", "digest", *kept], bulk.predictions())
         return (
             f"(SELECT carried.given_id AS id, label, probability, known_terms, rank, log_score, "
             f"BIGINT '{stored['version']}' AS model_version, carried.digest AS text_digest"
@@ -191,7 +198,7 @@ class TrinoSession(RunSession[TrinoRunner]):
         return partial(into.predict_into, self._runner)
 
     def scoring_sql(self, model: Row, source: Source, scoring: Scoring) -> str:
-        return plain_sql(DIALECT, self._runner.schema.committed, model, source, scoring)
+        return plain_sql(DIALECT, partial(definitions.stored_name, self._runner.schema), model, source, scoring)
 
 
 def _arrow_types() -> dict[str, pa.DataType]:

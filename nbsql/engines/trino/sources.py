@@ -9,12 +9,12 @@ lazy import pyarrow as pa
 lazy import pyarrow.types as types
 
 from nbsql.engines.base import InDatabase, Source, joined_text, numbered
-from nbsql.engines.run_session import Staged
 from nbsql.engines.runner import compiled
+from nbsql.engines.runner_session import Staged
 from nbsql.engines.trino.dialect import DIALECT
 from nbsql.engines.trino.runner import TrinoRunner
-from nbsql.sources.rows import Rows
-from nbsql.sql.terms import SOURCE_DIGEST
+from nbsql.io.readers.rows import Rows
+from nbsql.sql.model.tokeniser import SOURCE_DIGEST
 from nbsql.value_types import ValueType, sql_type
 
 _TYPES: dict[str, ValueType] = {

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 
 from nbsql.engines.base import Row, quoted
 from nbsql.engines.trino.dialect import DIALECT
-from nbsql.sql.tables import DOCUMENTS, MODELS, OCCURRENCES
+from nbsql.sql.model.tables import DOCUMENTS, MODELS, OCCURRENCES
 
 TABLES = {table.name: table for table in DIALECT.contents}
 TOMBSTONES = {table.name: f"_removed{table.name}" for table in (OCCURRENCES, DOCUMENTS)}

@@ -17,16 +17,14 @@ BEGIN
     EXECUTE format(
         'CREATE OR REPLACE FUNCTION @schema@._lower(text) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE AS %L',
         format('SELECT lower($1 COLLATE pg_catalog.%I)', chosen));
-END
-$$;
+END $$;
 
 -- Testing for the normal form costs far less than making it.
 CREATE OR REPLACE FUNCTION @schema@._nfc(text) RETURNS text
 LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
 BEGIN
     RETURN CASE WHEN $1 IS NFC NORMALIZED THEN $1 ELSE normalize($1, NFC) END;
-END
-$$;
+END $$;
 
 -- Replaces each character of a class by its NFKC form. The exceptions are written as a=b|c=d|.
 CREATE OR REPLACE FUNCTION @schema@._map_characters(given text, class text, exceptions text) RETURNS text
@@ -42,8 +40,7 @@ BEGIN
         END LOOP;
     END IF;
     RETURN mapped;
-END
-$$;
+END $$;
 
 -- The words of a text that is not plain ASCII.
 CREATE OR REPLACE FUNCTION @schema@._unicode_words(text, the_folding text) RETURNS text[]
@@ -52,8 +49,11 @@ DECLARE
     the_text text COLLATE "C" := $1;
 BEGIN
     RETURN @unicode_words@;
-END
-$function$;
+END $function$;
+
+-- Tells whether a document has changed, without its text being stored.
+CREATE OR REPLACE FUNCTION @schema@._digest(text text, terms text[], counts integer[]) RETURNS bigint
+LANGUAGE sql STABLE PARALLEL SAFE AS $function$ SELECT @digest@ $function$;
 
 -- An id or a label as it is stored. It uses no cast of the value's own type, which could be anyone's code.
 CREATE OR REPLACE FUNCTION @schema@._as_text(anyelement) RETURNS text
@@ -67,9 +67,6 @@ LANGUAGE sql STABLE PARALLEL SAFE AS $$
     END
 $$;
 
-CREATE OR REPLACE FUNCTION @schema@._new_model_id() RETURNS integer
-LANGUAGE sql AS $$ SELECT nextval('@schema@._model_ids') $$;
-
 -- Writers of one model take turns, until they commit. Readers never wait.
 CREATE OR REPLACE FUNCTION @schema@._lock(name text) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -82,12 +79,11 @@ BEGIN
     IF locked.follows IS NOT NULL THEN
         PERFORM @schema@._apply_at_commit(locked.model_id);
     END IF;
-END
-$$;
+END $$;
 
 -- After a large write, give the planner statistics without waiting for autovacuum.
 -- Only the owner of a table may, hence SECURITY DEFINER. It gives way if autovacuum or another writer is at it.
-CREATE OR REPLACE FUNCTION @schema@._take_stock(VARIADIC tables text[]) RETURNS void
+CREATE OR REPLACE FUNCTION @schema@._analyze(VARIADIC tables text[]) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
 SET default_statistics_target = 5
@@ -103,9 +99,18 @@ BEGIN
             NULL;
         END;
     END LOOP;
-END
+END $$;
+REVOKE ALL ON FUNCTION @schema@._analyze FROM PUBLIC;
+
+-- Spells out a query's columns. Each {{, text}} is repeated with commas between, and # in it counts from 0.
+CREATE OR REPLACE FUNCTION @schema@._spelled_out(times integer, query text) RETURNS text
+LANGUAGE sql IMMUTABLE PARALLEL SAFE AS $$
+    SELECT string_agg(CASE WHEN place % 2 = 1 THEN part ELSE (
+        SELECT string_agg(replace(substr(part, 2), '#', number::text), ' ' || left(part, 1) ORDER BY number)
+        FROM generate_series(0, times - 1) AS number
+    ) END, '' ORDER BY place)
+    FROM string_to_table(replace(query, '}}', '{{'), '{{') WITH ORDINALITY AS parts (part, place)
 $$;
-REVOKE ALL ON FUNCTION @schema@._take_stock FROM PUBLIC;
 
 -- A document on its way to a parallel worker.
 DO $$
@@ -113,5 +118,4 @@ BEGIN
     IF to_regtype('@schema@._document') IS NULL THEN
         CREATE TYPE @schema@._document AS (position bigint, label text, text text, terms text[], counts integer[]);
     END IF;
-END
-$$;
+END $$;

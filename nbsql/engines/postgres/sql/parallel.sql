@@ -9,40 +9,37 @@ SET enable_nestloop = on
 AS $$
 DECLARE
     slices integer := @slices@;
-    share integer := cardinality($1) / slices + 1;
+    n integer := cardinality($1) / slices + 1;
 BEGIN
     IF pg_column_size($1) < 500000 THEN
         RETURN QUERY SELECT * FROM @schema@._terms_of_slice($1, $2, $3, $4, $5);
     ELSE
         RETURN QUERY @terms_by_slice@;
     END IF;
-END
-$$;
+END $$;
 
--- The arguments are the batch, the model's name, whether to give outcomes and not predictions, top and min_probability.
-CREATE OR REPLACE FUNCTION @schema@._score_in_parallel(@schema@._document[], text, boolean, integer, double precision)
+-- The arguments are the batch, the model's name, top and min_probability.
+CREATE OR REPLACE FUNCTION @schema@._score_in_parallel(@schema@._document[], text, integer, double precision)
 RETURNS TABLE (@scored@)
 LANGUAGE plpgsql STABLE
 SET parallel_tuple_cost = 0
 SET plan_cache_mode = force_generic_plan
 AS $$
-#variable_conflict use_column
 DECLARE
     bytes integer := pg_column_size($1);
-    -- Each slice builds a hash table of its own, so there is one for each process.
-    slices integer := least(current_setting('max_parallel_workers_per_gather')::integer + 1, @slices@, bytes / 200000 + 1);
-    share integer := cardinality($1) / slices + 1;
-    all_weights boolean;
-BEGIN
-    -- Finding out which weights are needed means tokenising twice. That pays below about two bytes of text for each
+    model record := @schema@._model($2, false);
+    -- Each slice lays the weights out for itself, so there is at most one for each process, with text enough to repay that.
+    slices integer := least(current_setting('max_parallel_workers_per_gather')::integer + 1, @slices@,
+        1 + bytes / greatest(200000, 60 * model.vocabulary_size));
+    n integer := cardinality($1) / slices + 1;
+    -- Finding out which weights are needed means tokenising twice. That pays below about ten bytes of text for each
     -- term of the vocabulary, and where all the weights would not fit in memory.
-    SELECT bytes / slices > 2 * vocabulary_size
-        AND vocabulary_size * least((SELECT max(label_id) FROM @schema@._labels WHERE model_id = models.model_id) / @block_width@ + 1, 4) < 2500000
-    INTO all_weights FROM @schema@._models AS models WHERE model = $2 COLLATE "default";
+    all_weights boolean := bytes / slices > 10 * model.vocabulary_size AND model.vocabulary_size * least(4,
+        (SELECT count(*) FROM @schema@.label_weights AS labels WHERE labels.model = $2 COLLATE "default") / @block_width@ + 1) < 1250000;
+BEGIN
     IF slices = 1 THEN
-        RETURN QUERY SELECT * FROM @schema@._score_slice($1, $2, $3, $4, $5, all_weights);
+        RETURN QUERY SELECT * FROM @schema@._score_slice($1, $2, $3, $4, all_weights);
     ELSE
         RETURN QUERY @scored_by_slice@;
     END IF;
-END
-$$;
+END $$;

@@ -14,37 +14,32 @@ RETURNS text
 LANGUAGE plpgsql STABLE PARALLEL SAFE COST 20000 AS $$
 BEGIN
     RETURN (SELECT label FROM @schema@._predict_text($1, $2, 1, $3));
-END
-$$;
+END $$;
 COMMENT ON FUNCTION @schema@.classify IS 'The likeliest label of a text. For a whole table, predict_query is faster.';
 
+-- Each batch lays the weights out in columns again, so a model with a large vocabulary takes large batches.
+CREATE OR REPLACE FUNCTION @schema@._batch_bytes(vocabulary_size bigint) RETURNS bigint
+LANGUAGE sql IMMUTABLE AS $$ SELECT least(greatest(400 * vocabulary_size, @batch_bytes@), 5 * @batch_bytes@) $$;
+
 -- Scores a query with the columns of _source, which may read `rows` as $1. Being STABLE, all of it sees one snapshot.
--- Gives the model's version, the `carried` columns of the query, and the predictions, in the query's order. With
--- `carried` NULL, it gives the tally of the labelled rows.
+-- Gives the model's version, the `carried` columns of the query, and the predictions, in the query's order.
 CREATE OR REPLACE FUNCTION @schema@._score(
-    name text, source text, carried text, top integer DEFAULT NULL, min_probability double precision DEFAULT NULL,
-    rows json DEFAULT NULL
+    name text, source text, carried text, top integer, min_probability double precision, rows json DEFAULT NULL
 )
 RETURNS SETOF record
-LANGUAGE plpgsql STABLE
-SET jit = off
-SET work_mem = '64MB'
-AS $function$
+LANGUAGE plpgsql STABLE SET jit = off SET work_mem = '64MB' AS $function$
 DECLARE
-    version bigint := (SELECT model.version FROM @schema@._start(name, top, min_probability) AS model);
-    scoring text := 'WITH given AS (SELECT row_number() OVER () AS position, * FROM (' || source || ') AS source'
-        || CASE WHEN carried IS NULL THEN $$ WHERE trim(label) <> ''$$ ELSE '' END || $$),
-        scored AS (SELECT scored.* FROM (@batches@) AS batch,
-            @schema@._score_in_parallel(batch.documents, $2, $3, $4, $5) AS scored)$$;
+    model record := @schema@._model(name, true);
 BEGIN
-    RETURN QUERY EXECUTE scoring || CASE
-        WHEN carried IS NULL THEN $$, outcomes AS (SELECT *, label AS predicted FROM scored)
-            @tallied@$$
-        ELSE ' SELECT $6, ' || carried || ', scored.label, probability, known_terms, rank, log_score
-            FROM scored FULL JOIN given USING (position) ORDER BY scored.position, rank'
-    END USING rows, name, carried IS NULL, top, min_probability, version;
-END
-$function$;
+    PERFORM @schema@._check_options(top, min_probability);
+    RETURN QUERY EXECUTE 'WITH to_score AS (SELECT row_number() OVER () AS position, * FROM (' || source || $$) AS source)
+        SELECT $6, $$ || carried || $$, scored.label, probability, known_terms, rank, log_score
+        FROM (
+            @batches@
+        ) AS batches CROSS JOIN @schema@._score_in_parallel(documents, $2, $4, $5) AS scored
+        FULL JOIN to_score AS given USING (position) ORDER BY scored.position, rank$$
+    USING rows, name, @schema@._batch_bytes(model.vocabulary_size), top, min_probability, model.version;
+END $function$;
 
 CREATE OR REPLACE FUNCTION @schema@._predict_query(
     model text, query text, roles text[], top integer, min_probability double precision

@@ -20,8 +20,7 @@ BEGIN
     INTO names, aliases, type_list
     FROM json_object_keys(to_json(described)) WITH ORDINALITY AS keys (name, place);
     EXECUTE format('SELECT ARRAY[%s] %s AS given (%s) ON true', type_list, empty_row, aliases) INTO types;
-END
-$$;
+END $$;
 
 -- Which column has each role, as an object of places from 1. A column that is named for a role takes it, and the others
 -- take the roles that are left, in order. Columns beyond those are ignored only if every role was given by name.
@@ -53,8 +52,7 @@ BEGIN
                 '. Leave out each column that has no role, or name it for one: a weight must be named weight' END);
     END IF;
     RETURN places || jsonb_object(unfilled, spare::text[]);
-END
-$$;
+END $$;
 
 -- Reads a caller's query, whose columns have these roles. Where a text is wanted, a column named term makes it a query
 -- with a row for each document and term, and an array named terms holds each document's terms.
@@ -100,9 +98,8 @@ BEGIN
         trimmed,
         (SELECT string_agg('c' || place, ', ' ORDER BY place) FROM generate_subscripts(names, 1) AS place),
         CASE WHEN places ? 'term' THEN ' GROUP BY 1, 3, 4 ORDER BY 1' END);
-    with_digests := $$SELECT *, @digest@ AS digest FROM ($$ || sql || ' OFFSET 0) AS source';
-END
-$function$;
+    with_digests := 'SELECT *, @schema@._digest(text, terms, counts) AS digest FROM (' || sql || ' OFFSET 0) AS source';
+END $function$;
 
 CREATE OR REPLACE FUNCTION @schema@._value_type(sql_type text) RETURNS text
 LANGUAGE sql IMMUTABLE AS $$
@@ -116,5 +113,4 @@ BEGIN
         RAISE USING ERRCODE = 'NB003', MESSAGE = format('a term''s count must be a whole number, not %s', count);
     END IF;
     RETURN count;
-END
-$$;
+END $$;

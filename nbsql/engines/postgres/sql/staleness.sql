@@ -34,8 +34,7 @@ BEGIN
         SELECT 'model "' || model || '" is stale: the table that it follows, ' || follows || ', ' || cause
             || '. Run follow again to catch up, or unfollow to keep the model as it is'
         FROM @schema@._models WHERE model_id = $1);
-END
-$$;
+END $$;
 
 -- The queue holds texts, so a role that only scores sees no more of it than this.
 CREATE OR REPLACE VIEW @schema@._waiting_models AS
@@ -54,5 +53,4 @@ BEGIN
         RAISE WARNING '%', staleness;
     END IF;
     RETURN true;
-END
-$$;
+END $$;

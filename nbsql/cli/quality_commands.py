@@ -1,0 +1,114 @@
+"""The verbs that measure a model and improve it."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from nbsql.cli import options
+from nbsql.cli.messages import tell, working
+from nbsql.cli.printer import Printer
+from nbsql.cli.root import nbsql
+lazy from nbsql.database import Database
+lazy from nbsql.report import write_report
+
+
+@nbsql.command()
+@options.model
+@options.labelled_source
+@click.option(
+    "--part",
+    type=click.Choice(["labels", "confusion", "coverage", "reliability"]),
+    help="Print only this table, whole.",
+)
+@options.on_database
+def evaluate(database: Database, printer: Printer, name: str, part: str | None, **chosen: Any) -> None:
+    """Measure accuracy, by leave-one-out or on a labelled source.
+
+    With no source, each training document is scored as if it had never been trained. CSV gives the headline row,
+    and JSON gives everything.
+
+    Examples:
+        nbsql evaluate tickets
+        nbsql evaluate tickets held_out.csv --text body --label team --format json
+        nbsql evaluate tickets --part confusion
+    """
+    given = options.given(chosen)
+    with working("Evaluating", wanted=not options.types_input(chosen)) as progress:
+        evaluation = database.model(name).evaluate(**given, progress=progress)
+    printer.evaluation(evaluation, part)
+
+
+@nbsql.command()
+@options.model
+@options.metric
+@options.on_database
+def tune(database: Database, printer: Printer, name: str, **chosen: Any) -> None:
+    """Search the settings, apply the best and calibrate.
+
+    It needs no held-out set and no text. To try n-grams too, use train --tune. A table shows the ten best
+    candidates; CSV and JSON have them all.
+
+    Examples:
+        nbsql tune tickets
+        nbsql tune tickets --metric macro_f1
+    """
+    with working("Tuning"):
+        leaderboard = database.model(name).tune(**options.given(chosen))
+    tell(f'Tuned model "{name}" in {database.name}.')
+    printer.leaderboard(leaderboard)
+
+
+@nbsql.command()
+@options.model
+@options.on_database
+def calibrate(database: Database, printer: Printer, name: str) -> None:
+    """Fit the probabilities to how often the model is right.
+
+    No label changes. It lasts through further training, and configure clears it.
+
+    Examples:
+        nbsql calibrate tickets
+    """
+    with working("Calibrating"):
+        fit = database.model(name).calibrate()
+    tell(f'Calibrated model "{name}" in {database.name}.')
+    printer.record(fit)
+
+
+@nbsql.command()
+@options.model
+@options.top(50, "How many documents to list.")
+@options.on_database
+def audit(database: Database, printer: Printer, name: str, top: int) -> None:
+    """List the training documents most likely to be mislabelled.
+
+    Examples:
+        nbsql audit tickets --top 20
+    """
+    with working("Auditing"):
+        suspects = database.model(name).audit(top)
+    printer.records(suspects)
+
+
+@nbsql.command()
+@options.model
+@options.labelled_source
+@click.option(
+    "--output", type=click.Path(readable=False), default="report.html", show_default=True, help="The page to write."
+)
+@options.on_database
+def report(database: Database, printer: Printer, name: str, output: str, **chosen: Any) -> None:
+    """Write an evaluation with charts, as one HTML page.
+
+    The page works offline. With no source, it is by leave-one-out.
+
+    Examples:
+        nbsql report tickets --output tickets.html
+        nbsql report tickets held_out.csv --text body --label team
+    """
+    given = options.given(chosen)
+    options.refuse_overwriting(output, chosen["source"], database.name)
+    with working("Evaluating", wanted=not options.types_input(chosen)) as progress:
+        write_report(database.model(name), Path(output), **given, progress=progress)
+    printer.done(f"Wrote {output}.", database=database.name, model=name, destination=output)

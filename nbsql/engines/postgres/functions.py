@@ -1,0 +1,111 @@
+"""Which routines are installed as functions, and how each is planned. One with no settings takes its caller's."""
+
+from collections.abc import Iterator
+
+from nbsql.engines.postgres import documents, scoring
+from nbsql.engines.postgres.dialect import DIALECT
+from nbsql.engines.postgres.documents import SCHEMA
+from nbsql.engines.postgres.plpgsql import Function, columns
+from nbsql.sql.compiler.steps import Stage, walk
+from nbsql.sql.dialect import Definition
+from nbsql.sql.model import lookup
+from nbsql.sql.model.tables import SOURCE_COLUMNS
+from nbsql.sql.scoring import bulk, one_text, telling_terms
+from nbsql.sql.training import (
+    checks,
+    configuration,
+    ids,
+    labels,
+    lifecycle,
+    losses,
+    storage,
+    stored_types,
+    totals,
+    write,
+)
+from nbsql.sql.tuning import calibration, folds, held_out, leave_one_out, metrics, race, search
+
+# The tables hold many models and are read straight after a load, so their statistics cannot be trusted. With no
+# nested loops and no grouping by sorts, a wrong estimate costs a constant factor and never a square.
+_HASHING = "SET jit = off SET enable_mergejoin = off SET enable_sort = off SET work_mem = '128MB'"
+_FRESH_PLANS = "SET plan_cache_mode = force_custom_plan"
+_BULK = f"{_HASHING} SET enable_nestloop = off {_FRESH_PLANS} SET client_min_messages = warning"
+
+_KEPT_PLANS = "SET jit = off SET plan_cache_mode = force_generic_plan"
+_ALONE = "SET max_parallel_workers_per_gather = 0"
+_FEW = f"{_KEPT_PLANS} SET enable_seqscan = off SET enable_nestloop = off SET enable_mergejoin = off {_ALONE}"
+
+_TOKENISING = f"{_KEPT_PLANS} SET enable_sort = off SET work_mem = '64MB'"
+_ROOMY_LOOPS = "SET enable_nestloop = on SET hash_mem_multiplier = 8"
+_FOR_A_WORKER = "STABLE PARALLEL SAFE COST 1000000"
+
+_SECTIONS: dict[str, dict[Definition, str]] = {
+    "Finding a model, and making terms.": {
+        lookup._model: "",
+        documents._other_terms: f"IMMUTABLE PARALLEL SAFE ROWS 100 COST 2000 {_TOKENISING}",
+        documents._terms_of_slice: f"{_FOR_A_WORKER} {_TOKENISING}",
+        one_text.tokenize: "",
+    },
+    "Scoring one text, by a plain join to the weights.": {
+        one_text._predict_text: f"STABLE PARALLEL SAFE ROWS 1 COST 20000 {_FEW}",
+        one_text.explain: _FEW,
+        telling_terms.terms: _BULK,
+    },
+    "Scoring many texts, with a column for each label.": {
+        bulk._check_options: "",
+        # With fewer rows expected than a document has terms, the planner builds its hash table on these, and so once.
+        scoring._wide_weights: f"STABLE PARALLEL SAFE ROWS 50 {_BULK} {_ALONE}",
+        scoring._score_slice: f"{_FOR_A_WORKER} {_HASHING} {_FRESH_PLANS} {_ROOMY_LOOPS}",
+    },
+    "Settings, and what depends on all of a model's counts.": {
+        configuration._prepare: "",
+        configuration.configure: _BULK,
+        totals._recounted: "",
+        **dict.fromkeys((totals._recount, totals._reselect, totals._sum_absences), _BULK),
+        totals._finish_write: "",
+    },
+    "Writing a source of any size, through temporary tables.": {
+        write._write: _BULK,
+        **dict.fromkeys((ids._with_ids, losses._loss, storage._store, stored_types._first_type), ""),
+        labels._warn_of_labels: f"{_KEPT_PLANS} SET enable_seqscan = off",
+    },
+    "Whole models.": {
+        **dict.fromkeys((lifecycle.drop, lifecycle._vacate, lifecycle.copy, lifecycle._export_ranges), _BULK),
+        **dict.fromkeys((lifecycle._export, checks._verify, checks._repair), _BULK),
+        lifecycle._restore: "",
+    },
+    "Holding training documents out, and evaluating.": {
+        **dict.fromkeys(
+            (leave_one_out._leave_one_out, folds._by_folds, held_out._copies, held_out._held_out_scores), ""
+        ),
+        held_out._held_out_part: f"{_FOR_A_WORKER} {_BULK}",
+        held_out._held_out: f"{_KEPT_PLANS} SET parallel_tuple_cost = 0",
+        **dict.fromkeys((held_out.held_out, held_out.audit, metrics._held_out_tally), _BULK),
+        scoring._trained_keys: f"STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp {_BULK}",
+        metrics._metrics: "SET jit = off",
+    },
+    "Calibrating and tuning.": {
+        **dict.fromkeys((calibration._fit_calibration, race._count_trials, race._heat, race._race), ""),
+        calibration.calibrate: _BULK,
+        # Parallel workers cannot read the temporary tables that the search keeps.
+        search._tune: f"{_BULK} {_ALONE}",
+        search.tune: "",
+    },
+}
+
+_IN_MEMORY: dict[Definition, str] = {write._write: _FEW, ids._with_ids: "", storage._store: ""}
+
+
+def definitions() -> Iterator[str]:
+    for title, section in _SECTIONS.items():
+        yield f"-- {title}\n"
+        yield from (Function(DIALECT.routine(each), attributes).definition() for each, attributes in section.items())
+    yield "-- The same write for a few rows, in variables. It creates nothing, and keeps its plans.\n"
+    routines = {DIALECT.routine(each): attributes for each, attributes in _IN_MEMORY.items()}
+    stages = {
+        step.name: step.query.columns for each in routines for step in walk(each.steps) if isinstance(step, Stage)
+    }
+    for name, types in {"source": SOURCE_COLUMNS, **stages}.items():
+        yield f"CREATE TYPE {SCHEMA}._{name}_row AS ({columns(types, ' COLLATE "C"')});"
+    yield ""
+    yield from (Function(each, attributes, in_memory=True).definition() for each, attributes in routines.items())

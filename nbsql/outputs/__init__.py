@@ -1,5 +1,0 @@
-"""Results written to a file or a pipe, a batch at a time. Importing this loads no heavy library."""
-
-from nbsql.outputs.destinations import Write, open_output, stream_output
-
-__all__ = ["Write", "open_output", "stream_output"]

@@ -1,0 +1,119 @@
+"""From scores to probabilities, and the one rule for the best label."""
+
+from string.templatelib import Template
+from typing import Any
+
+import sqlalchemy as sa
+
+from nbsql.errors import SettingError
+from nbsql.sql.compiler.expressions import DOUBLE, INTEGER, Expr, Record, by_settings, column, formula, message
+from nbsql.sql.dialect import Routine
+from nbsql.sql.model.estimates import ONE
+
+TIE = 1e-9
+_UNDERFLOW = -690
+"""PostgreSQL raises an error where a double underflows, and this leaves room to divide."""
+
+NEARLY_PROBABILITY = "probability + 1e-12"
+"""To compare with min_probability, which a probability reaches if it falls short only by rounding."""
+
+PREDICTION = "label text, probability double, known_terms bigint, rank integer, log_score double"
+
+
+def tolerance(best: Any) -> Template:
+    """A label ties with the best if its score is within this of it. The first of those in code-point order wins.
+
+    Without it the order of a sum, which differs by engine and by run, would choose among labels that are equal.
+    """
+    return t"({TIE} * greatest(abs({best}), 1))"
+
+
+@formula(DOUBLE, DOUBLE, DOUBLE)
+def _softening(length: Expr, temperature: Expr, length_exponent: Expr) -> Expr:
+    """By how much calibration divides the gaps between a document's scores."""
+    divisor = t"{temperature} * power(CAST(greatest({length}, 1) AS {DOUBLE}), {length_exponent})"
+    return by_settings((temperature.is_not(None), divisor), otherwise=ONE)
+
+
+def softening(calibration: Record) -> Expr:
+    return _softening(column("length"), calibration.temperature, calibration.length_exponent)
+
+
+@formula(DOUBLE, DOUBLE, DOUBLE)
+def log_odds(gap: Expr, gap_exponent: Expr, softened_by: Expr) -> Expr:
+    """Against the best label, for one whose score is this far behind. Calibration never changes their order."""
+    return by_settings(
+        (gap_exponent.is_(None), -gap),
+        (gap_exponent == 1, -gap / softened_by),
+        otherwise=-sa.func.power(gap, gap_exponent, type_=DOUBLE) / softened_by,
+    )
+
+
+def odds(log: Any) -> Template:
+    return t"CASE WHEN {log} > {_UNDERFLOW} THEN exp({log}) ELSE 0 END"
+
+
+def compared(calibration: Record) -> Template:
+    """The step `compared`: `scores` with the odds against the best label, and how many tolerances it is `behind`."""
+    gap = column("best") - column("score")
+    return t"""
+        with_best AS (
+            SELECT *, max(score) OVER (PARTITION BY position) AS best,
+                {softening(calibration)} AS softening
+            FROM scores
+        ), with_log_odds AS (
+            SELECT *, {log_odds(gap, calibration.gap_exponent, column("softening"))} AS log_odds
+            FROM with_best
+        ), compared AS (
+            SELECT *, floor((best - score) / {tolerance(t"best")}) AS behind, {odds(t"log_odds")} AS odds
+            FROM with_log_odds
+        )"""
+
+
+def if_sure(min_probability: Any) -> Template:
+    """The `label`, or NULL."""
+    return t"CASE WHEN {NEARLY_PROBABILITY!s} >= coalesce({min_probability}, 0) THEN label END"
+
+
+def predictions(
+    calibration: Record, top: Any, min_probability: Any, keys: str = "position", all_odds: str = "odds"
+) -> Template:
+    """The step `predictions`, from `scores`: the keys, and a `PREDICTION` for each of the top labels.
+
+    Where unlikely labels have been left out of `scores`, the column `all_odds` must add up to the odds of all.
+    """
+    return t"""
+        {compared(calibration)}, ranked AS (
+            SELECT *, odds / sum({all_odds!s}) OVER (PARTITION BY position) AS probability,
+                CAST(row_number() OVER (PARTITION BY position ORDER BY behind, label) AS {INTEGER}) AS rank
+            FROM compared
+        ), predictions AS (
+            SELECT {keys!s}, {if_sure(min_probability)} AS label,
+                probability, known_terms, rank, score AS log_score
+            FROM ranked WHERE rank <= coalesce({top}, 1)
+        )"""
+
+
+def outcomes(calibration: Record) -> Template:
+    """The step `outcomes`, from `scores` that have each document's `actual` label."""
+    return t"""
+        {compared(calibration)}, outcomes AS (
+            SELECT position, actual, min(CASE WHEN behind = 0 THEN label END) AS predicted,
+                1 / sum(odds) AS probability,
+                coalesce(max(CASE WHEN label = actual THEN odds END), 0) / sum(odds) AS actual_probability,
+                max(CASE WHEN label = actual THEN best - score END) AS margin, max(length) AS length
+            FROM compared GROUP BY position, actual
+        )"""
+
+
+def bad_options(top: Expr, min_probability: Expr | None = None) -> list[tuple[Expr, Expr]]:
+    """Each thing that may be wrong, with its message."""
+    cases: list[tuple[Expr, Expr]] = [(top < 1, message(t"top must be at least 1, not {top}"))]
+    if min_probability is not None:
+        wrong = ~min_probability.between(0, 1)
+        cases.append((wrong, message(t"min_probability must be from 0 to 1, not {min_probability}")))
+    return cases
+
+
+def check_options(routine: Routine, top: Expr, min_probability: Expr | None = None) -> None:
+    routine.refuse(SettingError, *bad_options(top, min_probability))

@@ -1,0 +1,66 @@
+"""The first step of a write: refusing a source that cannot be right."""
+
+import sqlalchemy as sa
+
+from nbsql.errors import SourceError
+from nbsql.sql.compiler.expressions import Expr, Record, message
+from nbsql.sql.compiler.templates import Staged, query
+from nbsql.sql.dialect import Routine
+from nbsql.sql.model import tokeniser
+
+LONGEST_KEY = 500
+"""In characters, for an id, a label or a caller's term: four bytes each still fit an index entry."""
+LEAST_WEIGHT, GREATEST_WEIGHT = 1e-9, 1e9
+LARGEST_COUNT = 10**9
+_LARGE_SOURCE = 200
+
+INCOMING = "position bigint, id text, label text, weight double, digest bigint"
+"""The stage `incoming`: the source's rows without their texts. One with no label is not a training document."""
+
+
+def survey(routine: Routine, options: Record) -> tuple[Staged, Record]:
+    """Gives the stage `incoming`, and figures about it."""
+    source = routine.staged("source")
+    rows = t"""
+        SELECT position, id, CASE WHEN trim(label) <> '' AND coalesce(weight, 1) <> 0 THEN label END AS label,
+            coalesce(weight, 1) AS weight, digest
+        FROM {source}"""
+    incoming = routine.stage("incoming", query(INCOMING, rows), batches=("source",))
+    rows = t"""
+        SELECT count(*) AS all_rows, count(label) AS labelled, count(DISTINCT label) AS labels,
+            count(id) AS identified, count(DISTINCT id) AS ids, min(position) FILTER (WHERE id IS NULL) AS no_id,
+            min(position) FILTER (WHERE length(id) > {LONGEST_KEY}) AS long_id,
+            min(position) FILTER (WHERE length(label) > {LONGEST_KEY}) AS long_label,
+            min(position) FILTER (WHERE weight <> 0 AND weight NOT BETWEEN {LEAST_WEIGHT}
+                AND {GREATEST_WEIGHT}) AS bad_weight
+        FROM {incoming}"""
+    names = ["all_rows", "labelled", "labels", "identified", "ids", "no_id", "long_id", "long_label", "bad_weight"]
+    figures = routine.let("source", query(", ".join(f"{name} bigint" for name in names), rows))
+
+    def at(position: Expr, problem: str, *also: Expr) -> tuple[Expr, Expr]:
+        return sa.and_(position.is_not(None), *also), message(t"{options.position_name} {position} {problem}")
+
+    swapped = "are the label and text columns swapped?"
+    nearly_all_differ = sa.and_(figures.labelled >= _LARGE_SOURCE, figures.labels * 10 > figures.labelled * 8)
+    routine.refuse(
+        SourceError,
+        (
+            sa.and_(options.verb == "replace", figures.labelled == 0),
+            "the source has no labelled rows to replace the model",
+        ),
+        at(figures.no_id, "has no id", options.ids != "none", options.verb != "forget"),
+        (
+            sa.and_(options.verb != "import", nearly_all_differ),
+            message(t"{figures.labelled} rows have {figures.labels} different labels: {swapped}"),
+        ),
+        at(figures.long_id, f"has an id of more than {LONGEST_KEY} characters"),
+        at(figures.long_label, f"has a label of more than {LONGEST_KEY} characters: {swapped}"),
+        at(figures.bad_weight, f"has a weight that is not 0 or a number from {LEAST_WEIGHT:g} to {GREATEST_WEIGHT:g}"),
+    )
+    with routine.when(options.has_terms):
+        rows = t"""
+            SELECT min(position) AS position FROM {tokeniser.given_terms(t"{source}")} AS given
+            WHERE length(term) > {LONGEST_KEY} OR count NOT BETWEEN 0 AND {LARGEST_COUNT}"""
+        problem = f"has a term of more than {LONGEST_KEY} characters, or a count outside 0 to {LARGEST_COUNT:g}"
+        routine.refuse(SourceError, at(routine.let("wrong", query("position bigint", rows)).position, problem))
+    return incoming, figures

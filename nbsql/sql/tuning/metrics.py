@@ -1,0 +1,181 @@
+"""Metrics. Outcomes are first reduced to a small tally, which batches of documents can add to."""
+
+from string.templatelib import Template
+from typing import Any
+
+import sqlalchemy as sa
+
+from nbsql.errors import ModelError, SourceError
+from nbsql.sql.compiler.expressions import (
+    BIGINTS,
+    DOUBLE,
+    INTEGER,
+    INTEGERS,
+    TEXT,
+    TEXTS,
+    in_byte_order,
+    listed,
+    message,
+)
+from nbsql.sql.compiler.templates import Lines, declared, query
+from nbsql.sql.dialect import Routine
+from nbsql.sql.model import lookup
+from nbsql.sql.model.counts import total
+from nbsql.sql.model.tables import LABELS
+from nbsql.sql.tuning import held_out
+
+BINS = 15
+_STEPS = 300
+"""Probabilities are tallied in steps that divide both the bins and hundredths."""
+_THRESHOLDS = [*range(0, 100, 5), 98, 99]
+_LEAST_PROBABILITY = 2.0**-52
+"""The log loss of one document is capped here, as scikit-learn caps it."""
+
+_TALLY = "actual text, predicted text, step integer, documents bigint, probability double, loss double"
+TALLY = declared(_TALLY)
+"""A row with no actual label counts the documents that the model was trained on."""
+
+PARTS = {
+    "summary": "documents accuracy macro_f1 log_loss calibration_error trained",
+    "labels": "label documents precision recall f1",
+    "confusion": "label predicted documents",
+    "coverage": "min_probability documents coverage accuracy",
+    "reliability": "min_probability documents probability accuracy",
+}
+"""The columns of each part of an evaluation."""
+
+_KINDS = {"label": "text", "predicted": "text", "documents": "bigint", "trained": "bigint"}
+_COLUMNS = ", ".join(
+    {name: f"{name} {_KINDS.get(name, 'double')}" for names in PARTS.values() for name in names.split()}.values()
+)
+
+
+def tally(outcomes: Any) -> Template:
+    return t"""
+        SELECT actual, predicted, CAST(least(floor(probability * {_STEPS} + 1e-9), {_STEPS - 1}) AS {INTEGER}) AS step,
+            count(*) AS documents, sum(probability) AS probability,
+            -sum(ln(greatest(actual_probability, {_LEAST_PROBABILITY}))) AS loss
+        FROM {outcomes} GROUP BY 1, 2, 3"""
+
+
+_DOCUMENTS = total(t"documents")
+ACCURACY = t"CAST(sum(CASE WHEN actual = predicted THEN documents ELSE 0 END) AS {DOUBLE}) / {_DOCUMENTS}"
+"""An aggregate of a tally."""
+
+
+def by_label(keys: str = "label") -> Template:
+    """From the step `tally`, for every label that is actual or predicted."""
+    others = keys.removesuffix("label")
+    return t"""
+        SELECT {keys!s}, actual AS documents, coalesce(correct / nullif(predicted, 0), 0) AS "precision",
+            coalesce(correct / nullif(actual, 0), 0) AS recall, 2 * correct / (actual + predicted) AS f1
+        FROM (
+            SELECT {keys!s}, {total(t"as_actual")} AS actual, {total(t"as_predicted")} AS predicted,
+                CAST(sum(CASE WHEN is_correct THEN as_actual ELSE 0 END) AS {DOUBLE}) AS correct
+            FROM (
+                SELECT {others!s}actual AS label, documents AS as_actual, 0 AS as_predicted,
+                    actual = predicted AS is_correct
+                FROM tally
+                UNION ALL SELECT {others!s}predicted, 0, documents, false FROM tally WHERE predicted IS NOT NULL
+            ) AS sides
+            GROUP BY {keys!s}
+        ) AS labels"""
+
+
+def _stacked(steps: dict[str, str], columns: str) -> Lines:
+    """Each step's rows under its name, in `part`, with NULL for the columns that it lacks."""
+    kinds = declared(columns)
+
+    def padded(part: str, present: list[str], is_first: bool) -> Template:
+        absent = {n: t'CAST(NULL AS {kind}) AS "{n!s}"' if is_first else t"NULL" for n, kind in kinds.items()}
+        values = [t'"{name!s}"' if name in present else absent[name] for name in kinds]
+        return t"SELECT {part}{' AS part' if is_first else ''!s}, {values} FROM {part!s}"
+
+    parts = [padded(part, names.split(), place == 0) for place, (part, names) in enumerate(steps.items())]
+    return Lines(parts, " UNION ALL")
+
+
+def _metrics(routine: Routine) -> None:
+    """Every part of an evaluation in one result, from a tally that is given as an array for each column."""
+    model = lookup.existing(routine, routine.parameter("model", TEXT))
+    arrays = {name: routine.parameter(name, sa.ARRAY(kind)) for name, kind in TALLY.items()}
+    stored = t"SELECT array_agg(label) AS labels FROM {LABELS} WHERE model_id = {model.model_id}"
+    labels = t"SELECT unnest({routine.let('stored', query('labels text[]', stored)).labels})"
+    given = t"SELECT DISTINCT label FROM UNNEST({arrays['actual']}) AS given (label) WHERE label IS NOT NULL"
+    sizes = t"""
+        SELECT (SELECT count(*) FROM ({labels}) AS known) AS labels, count(actual) AS outcomes,
+            count(*) FILTER (WHERE actual IN ({labels})) AS matched,
+            {total(t"CASE WHEN actual IS NULL THEN documents END")} AS trained
+        FROM (SELECT unnest({arrays["actual"]}) AS actual, unnest({arrays["documents"]}) AS documents) AS tally"""
+    known = routine.let("known", query("labels bigint, outcomes bigint, matched bigint, trained bigint", sizes))
+    only_one = message(t'model "{model.model}" has only one label, so it is never wrong and cannot be evaluated')
+    routine.refuse(ModelError, (known.labels < 2, only_one))
+    routine.refuse(
+        SourceError,
+        (
+            sa.and_(known.outcomes == 0, known.trained > 0),
+            "the model was trained on every labelled document of the source, and this engine or role cannot score a "
+            "document as if it were forgotten: evaluate on documents that it has not seen",
+        ),
+        (known.outcomes == 0, "there is no labelled document to evaluate"),
+    )
+    with routine.when(known.matched == 0):
+        both = message(
+            t"no label of the source is one of the model's. The source has: {listed(given)}. The model has: "
+        )
+        routine.refuse(SourceError, (sa.true(), message(t"{both}{listed(labels)}")))
+    rows = t"""
+        WITH tally AS (
+            SELECT * FROM (
+                SELECT {[t"unnest({array}) AS {name!s}" for name, array in arrays.items()]}
+            ) AS given WHERE actual IS NOT NULL
+        ), labels AS (
+            {by_label()}
+        ), confusion AS (
+            SELECT actual AS label, predicted, {_DOCUMENTS} AS documents FROM tally GROUP BY actual, predicted
+        ), reliability AS (
+            SELECT CAST(step - step % {_STEPS // BINS} AS {DOUBLE}) / {_STEPS} AS min_probability,
+                {_DOCUMENTS} AS documents, sum(probability) / {_DOCUMENTS} AS probability,
+                {ACCURACY} AS accuracy
+            FROM tally GROUP BY 1
+        ), summary AS (
+            SELECT {_DOCUMENTS} AS documents, sum(loss) / {_DOCUMENTS} AS log_loss, {known.trained} AS trained,
+                {ACCURACY} AS accuracy,
+                (SELECT avg(f1) FROM labels) AS macro_f1,
+                (SELECT sum(documents * abs(accuracy - probability)) / {_DOCUMENTS}
+                    FROM reliability) AS calibration_error
+            FROM tally
+        ), coverage AS (
+            SELECT CAST(percent AS {DOUBLE}) / 100 AS min_probability, {_DOCUMENTS} AS documents,
+                CAST(sum(documents) AS {DOUBLE}) / (SELECT documents FROM summary) AS coverage,
+                {ACCURACY} AS accuracy
+            FROM UNNEST({sa.literal(_THRESHOLDS, INTEGERS)}) AS thresholds (percent)
+            JOIN tally ON step >= percent * {_STEPS // 100} GROUP BY percent
+        )
+        SELECT * FROM (
+            {_stacked(PARTS, _COLUMNS)}
+        ) AS parts
+        ORDER BY part, {in_byte_order(t"label")}, {in_byte_order(t"predicted")}, min_probability"""
+    routine.give(query(f"part text, {_COLUMNS}", rows))
+
+
+def _held_out_tally(routine: Routine) -> None:
+    """The tally of training documents that are held out, how that was done, and so many suspects among them."""
+    name, top = routine.parameter("model", TEXT), routine.parameter("suspects", INTEGER, 0)
+    keys, actual = routine.parameter("keys", BIGINTS, None), routine.parameter("actual", TEXTS, None)
+    model = lookup.for_scoring(routine, name)
+    columns = f"{_TALLY}, id text, label text, suggested text, suspicion double, place bigint"
+    parts = {"tally": " ".join(TALLY), "suspects": "id label suggested probability suspicion place"}
+    rows = t"""
+        WITH outcomes AS (
+            SELECT * FROM {routine.rows_of(held_out._held_out, model=name, keys=keys, actual=actual)}
+        ), tally AS (
+            {tally(t"outcomes")}
+            UNION ALL SELECT NULL, NULL, NULL, count(*), NULL, NULL FROM outcomes
+        ), suspects AS (
+            {held_out.suspects(t"outcomes", top)}
+        )
+        SELECT *, {held_out.method(model)} AS method FROM (
+            {_stacked(parts, columns)}
+        ) AS parts ORDER BY place"""
+    routine.give(query(f"part text, {columns}, method text", rows))
