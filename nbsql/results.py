@@ -3,16 +3,19 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import groupby
 from typing import Any, overload
 
 lazy import polars
 lazy import pyarrow as pa
 
-from nbsql.display import notebook, wording
+from nbsql.display import notebook
+from nbsql.display.wording import assignments, counted, inert, shown
 from nbsql.value_types import parsed, python_values
 lazy from nbsql.display import terminal
 
 _LABEL_COLUMNS = ("label", "predicted", "suggested", "runner_up")
+_LARGEST_CONFUSIONS = 10
 
 
 class Record(dict[str, Any]):
@@ -27,7 +30,7 @@ class Record(dict[str, Any]):
             raise AttributeError(name) from None
 
     def __repr__(self) -> str:
-        return f"Record({', '.join(f'{wording.inert(name)}={value!r}' for name, value in self.items())})"
+        return f"Record({', '.join(f'{inert(name)}={value!r}' for name, value in self.items())})"
 
     def _repr_html_(self) -> str:
         return notebook.fields(self)
@@ -66,10 +69,10 @@ class Records(Sequence[Record]):
         return Records(self.columns, self._given[index]) if isinstance(index, slice) else self._rows[index]
 
     def __repr__(self) -> str:
-        return terminal.as_text(terminal.abridged(self))
+        return terminal.as_text(terminal.abridged(self.columns, self))
 
     def _repr_html_(self) -> str:
-        return notebook.records(self)
+        return notebook.abridged(self.columns, self)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Sequence) and self._rows == list(other)
@@ -99,11 +102,18 @@ class Explanation(Records):
     def log_odds(self) -> float:
         return float(sum(self.column("contribution")))
 
+    @property
+    def verdict(self) -> str:
+        label, runner_up = shown("label", self.label), shown("label", self.runner_up)
+        if self.runner_up is None:
+            return f"{label}, the model's only label"
+        return f"{label} rather than {runner_up}, by log odds of {self.log_odds:.3f}"
+
     def __repr__(self) -> str:
-        return terminal.as_text(terminal.explanation(self, abridge=True))
+        return terminal.as_text(terminal.explanation(self.verdict, (self.label, self.runner_up), self, abridge=True))
 
     def _repr_html_(self) -> str:
-        return notebook.explanation(self)
+        return notebook.explanation(self.verdict, (self.label, self.runner_up), self, self.text)
 
 
 @dataclass(frozen=True)
@@ -126,11 +136,27 @@ class WriteReport:
     dry_run: bool = False
     """Nothing was changed: the counts are what they would have been."""
 
+    @property
+    def summary(self) -> str:
+        names = ("added", "replaced", "unchanged", "removed", "skipped")
+        counts = ", ".join(f"{getattr(self, name):,} {name}" for name in names)
+        missing = f"; {counted(self.not_found, 'id')} not found" if self.not_found else ""
+        total = "This was a dry run, and changed nothing. It would have" if self.dry_run else "It has"
+        size = counted(self.documents, "document")
+        return f'Model "{self.model}" in {self.database}: {counts}{missing}. {total} {size}.'
+
+    def _lines(self) -> Iterator[str]:
+        yield self.summary
+        if self.leaderboard:
+            best = {name: value for name, value in self.leaderboard[0].items() if name not in ("rank", "documents")}
+            yield f"Applied the best of {counted(len(self.leaderboard), 'candidate')}: {assignments(best)}."
+        yield from self.notes
+
     def __repr__(self) -> str:
-        return "\n".join(map(wording.inert, [wording.written(self), *wording.tuned(self.leaderboard), *self.notes]))
+        return "\n".join(map(inert, self._lines()))
 
     def _repr_html_(self) -> str:
-        return notebook.lines(wording.written(self), *wording.tuned(self.leaderboard), *self.notes)
+        return notebook.lines(*self._lines())
 
 
 @dataclass(frozen=True)
@@ -144,11 +170,17 @@ class ScoringReport:
     unchanged: int = 0
     notes: list[str] = field(default_factory=list)
 
+    @property
+    def summary(self) -> str:
+        place = f" into {self.destination}" if self.destination else ""
+        unchanged = f"; {self.unchanged:,} unchanged" if self.unchanged else ""
+        return f'Model "{self.model}" in {self.database}: {counted(self.scored, "document")} scored{place}{unchanged}.'
+
     def __repr__(self) -> str:
-        return "\n".join(map(wording.inert, [wording.scored(self), *self.notes]))
+        return "\n".join(map(inert, [self.summary, *self.notes]))
 
     def _repr_html_(self) -> str:
-        return notebook.lines(wording.scored(self), *self.notes)
+        return notebook.lines(self.summary, *self.notes)
 
 
 @dataclass(frozen=True)
@@ -171,11 +203,41 @@ class Evaluation:
     def to_dict(self) -> dict[str, Any]:
         return {name: list(value) if isinstance(value, Records) else value for name, value in vars(self).items()}
 
+    @property
+    def headline(self) -> dict[str, Any]:
+        names = ("documents", "accuracy", "macro_f1", "log_loss", "calibration_error")
+        return {name: getattr(self, name) for name in names}
+
+    @property
+    def method_in_words(self) -> str:
+        if self.method != "source":
+            return f"Method: {self.method} on the training documents"
+        trained = f". The model was trained on {self.trained:,} of them, which are held out or left out"
+        return "Method: the given source" + (trained if self.trained else "")
+
+    @property
+    def largest_confusions(self) -> list[Record]:
+        mistakes = (row for row in self.confusion if row.label != row.predicted)
+        return sorted(mistakes, key=lambda row: -row.documents)[:_LARGEST_CONFUSIONS]
+
+    @property
+    def sections(self) -> dict[str, Sequence[Record]]:
+        """The tables that are shown after the headline, by title."""
+        # A threshold that turns no further document away says nothing new.
+        steps = [next(rows) for _, rows in groupby(self.coverage, key=lambda row: row.documents)]
+        parts = {
+            "Labels": self.labels,
+            "Largest confusions": self.largest_confusions,
+            "Accuracy against coverage": steps,
+        }
+        return {title: part for title, part in parts.items() if part}
+
     def __repr__(self) -> str:
-        return "\n".join([terminal.as_text(terminal.evaluation(self, abridge=True)), *map(wording.inert, self.notes)])
+        view = terminal.evaluation(self.headline, self.method_in_words, self.sections, abridge=True)
+        return "\n".join([terminal.as_text(view), *map(inert, self.notes)])
 
     def _repr_html_(self) -> str:
-        return notebook.evaluation(self)
+        return notebook.evaluation(self.headline, self.method_in_words, self.sections, self.notes)
 
 
 def typed_records(model: Mapping[str, Any], columns: Sequence[str], rows: Iterable[dict[str, Any]]) -> Records:

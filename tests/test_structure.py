@@ -14,8 +14,8 @@ LAYERS = [
     {"errors", "settings", "value_types"},
     {"sql"},
     {"io"},
-    {"engines"},
-    {"predictions", "evaluations", "source_options", "advice", "exports", "results", "display", "scorer"},
+    {"engines", "display"},
+    {"predictions", "evaluations", "source_options", "advice", "exports", "results", "scorer"},
     {"database", "model", "report"},
 ]
 

@@ -6,7 +6,6 @@ from nbsql.cli import options
 from nbsql.cli.messages import tell, working
 from nbsql.cli.printer import Printer, emit
 from nbsql.cli.root import nbsql
-from nbsql.display import wording
 from nbsql.results import Records
 lazy from nbsql import demo as sample
 
@@ -42,7 +41,7 @@ def demo(db: str | None, schema: str | None, format: Any) -> None:
         ["text", "label", "probability"], ({"text": text} | model.predict(text) for text in sample.NEW_TEXTS)
     )
     if db:
-        tell(wording.written(report))
+        tell(report.summary)
     if printer.format != "table":
         printer.records(predictions)
         return

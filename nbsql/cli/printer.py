@@ -56,7 +56,7 @@ class Printer:
 
     def records(self, rows: Records) -> None:
         if self.format == "table":
-            terminal.show(terminal.records(rows), sys.stdout)
+            terminal.show(terminal.table(rows.columns, rows))
         elif self.format == "json":
             emit(as_json(list(rows), indented=True) + "\n")
         else:
@@ -65,9 +65,7 @@ class Printer:
 
     def record(self, row: Mapping[str, Any]) -> None:
         if self.format == "table":
-            terminal.show(
-                terminal.fields({name: value for name, value in row.items() if value is not None}), sys.stdout
-            )
+            terminal.show(terminal.fields({name: value for name, value in row.items() if value is not None}))
         elif self.format == "json":
             emit(as_json(row, indented=True) + "\n")
         else:
@@ -102,7 +100,7 @@ class Printer:
 
     def explanation(self, result: Explanation) -> None:
         if self.format == "table":
-            terminal.show(terminal.explanation(result), sys.stdout)
+            terminal.show(terminal.explanation(result.verdict, (result.label, result.runner_up), result))
         else:
             pair = {"label": result.label, "runner_up": result.runner_up}
             self.records(Records([*result.columns, *pair], (row | pair for row in result)))
@@ -112,13 +110,11 @@ class Printer:
         if part:
             self.records(getattr(result, part))
         elif self.format == "table":
-            terminal.show(terminal.evaluation(result), sys.stdout)
+            terminal.show(terminal.evaluation(result.headline, result.method_in_words, result.sections))
+        elif self.format == "json":
+            self.record(result.to_dict())
         else:
-            self.record(
-                result.to_dict()
-                if self.format == "json"
-                else wording.headline(result) | {"method": result.method, "trained": result.trained}
-            )
+            self.record(result.headline | {"method": result.method, "trained": result.trained})
 
     def leaderboard(self, board: Records) -> None:
         tell(f"Applied the best of {wording.counted(len(board), 'candidate')}, and calibrated the probabilities.")
@@ -129,10 +125,7 @@ class Printer:
             # Settings that every candidate shares would only push the metrics off the screen.
             shared = {name: board[0][name] for name in board.columns if len(set(board.column(name))) == 1}
             if shared and len(board) > 1:
-                tell(
-                    "Common to all: "
-                    + ", ".join(f"{k} {wording.shown(k, v)}" for k, v in shared.items() if v is not None)
-                )
+                tell(f"Common to all: {wording.assignments(shared)}")
                 leaders = Records([name for name in board.columns if name not in shared], leaders)
             board = leaders
         self.records(board)
@@ -152,7 +145,7 @@ class Printer:
 
     def report(self, report: WriteReport | ScoringReport) -> None:
         notes(report.notes)
-        tell(wording.written(report) if isinstance(report, WriteReport) else wording.scored(report))
+        tell(report.summary)
         if self.format == "json":
             self.record({k: list(v) if isinstance(v, Records) else v for k, v in vars(report).items()})
         elif isinstance(report, WriteReport) and report.leaderboard:

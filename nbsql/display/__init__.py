@@ -1,1 +1,1 @@
-"""Results as people read them, in a terminal or a notebook. Only `terminal` loads rich."""
+"""Rows and values as people read them, in a terminal or a notebook. Only `terminal` loads rich."""

@@ -3,18 +3,17 @@
 from collections.abc import Mapping, Sequence
 from html import escape
 from itertools import groupby
-from typing import Any
 
 from nbsql.display import wording
 from nbsql.display.highlights import shares_by_character
-lazy from nbsql.results import Evaluation, Explanation, Records
+from nbsql.display.wording import Row
 
 _LONGEST_CELL = 200
 _LONGEST_TEXT = 5000
 _TOWARD, _AGAINST = "0,114,178", "213,94,0"
 
 
-def table(columns: Sequence[str], rows: Sequence[Mapping[str, Any] | None]) -> str:
+def table(columns: Sequence[str], rows: Sequence[Row | None]) -> str:
     """A row of None stands for rows that are left out."""
     sides = {name: "right" if any(wording.is_number(row[name]) for row in rows if row) else "left" for name in columns}
     head = "".join(_cell("th", sides[name], wording.inert(name)) for name in columns)
@@ -27,11 +26,11 @@ def table(columns: Sequence[str], rows: Sequence[Mapping[str, Any] | None]) -> s
     return _block(f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>")
 
 
-def records(rows: Records) -> str:
-    return table(rows.columns, wording.abridged(rows)) + lines(wording.counted(len(rows), "row"))
+def abridged(columns: Sequence[str], rows: Sequence[Row]) -> str:
+    return table(columns, wording.abridged(rows)) + lines(wording.counted(len(rows), "row"))
 
 
-def fields(record: Mapping[str, Any]) -> str:
+def fields(record: Row) -> str:
     rows = "".join(
         f"<tr>{_cell('th', 'left', wording.inert(name))}{_cell('td', 'left', wording.shown(name, value))}</tr>"
         for name, value in record.items()
@@ -43,19 +42,17 @@ def lines(*texts: str) -> str:
     return _block("".join(f"<p>{escape(wording.inert(text))}</p>" for text in texts))
 
 
-def evaluation(result: Evaluation) -> str:
-    summary = wording.headline(result)
-    parts = [table(list(summary), [summary]), lines(wording.method(result), *result.notes)]
-    for title, part in wording.sections(result).items():
-        parts += [f"<h4>{title}</h4>", table(part.columns, wording.abridged(part))]
+def evaluation(headline: Row, method: str, sections: Mapping[str, Sequence[Row]], notes: Sequence[str]) -> str:
+    parts = [table(list(headline), [headline]), lines(method, *notes)]
+    for title, rows in sections.items():
+        parts += [f"<h4>{title}</h4>", table(list(rows[0]), wording.abridged(rows))]
     return "".join(parts)
 
 
-def explanation(result: Explanation) -> str:
-    text = wording.shortened(result.text, _LONGEST_TEXT)
+def explanation(verdict: str, labels: tuple[object, object], rows: Sequence[Row], text: str) -> str:
     # The prior and the absent terms have no count, and no place in the text.
-    terms = {row.term: row.contribution / row["count"] for row in result if row["count"]}
-    characters, shares = shares_by_character(text, terms)
+    terms = {row["term"]: row["contribution"] / row["count"] for row in rows if row["count"]}
+    characters, shares = shares_by_character(wording.shortened(text, _LONGEST_TEXT), terms)
     largest = max(map(abs, shares), default=0)
     marked = []
     for share, run in groupby(zip(characters, shares, strict=True), key=lambda pair: pair[1]):
@@ -63,14 +60,14 @@ def explanation(result: Explanation) -> str:
         marked.append(_mark(piece, share / largest, f"{share:+.3f}") if share else piece)
     key = [
         _mark(escape(wording.shown("label", label)), side, "")
-        for label, side in ((result.label, 1), (result.runner_up, -1))
+        for label, side in zip(labels, (1, -1), strict=True)
         if label is not None
     ]
     return (
-        lines(wording.verdict(result))
+        lines(verdict)
         + _block(f'<p dir="auto" style="white-space:pre-wrap;line-height:1.8">{"".join(marked)}</p>')
         + _block(f"<p>Evidence for: {' '.join(key)}</p>")
-        + table(result.columns, wording.abridged(result))
+        + table(("term", "count", "contribution"), wording.abridged(rows))
     )
 
 

@@ -1,38 +1,39 @@
 """Results for a terminal. Users' text is always made inert and passed as `Text`, so it is never taken for markup."""
 
 import io
+import sys
 from collections.abc import Mapping, Sequence
-from typing import IO, Any
+from typing import Any
 
 from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
 from nbsql.display import wording
-lazy from nbsql.results import Evaluation, Explanation, Records
+from nbsql.display.wording import Row
 
 _WIDEST_COLUMN = 52
 _LONGEST_CELL = 200
 _BAR = 16
 _ANY_WIDTH = 100_000
+"""Tables keep their natural width: squeezing one to fit would cut digits off its numbers."""
 
 
-def show(view: RenderableType, file: IO[str] | None) -> None:
-    """At its natural width: squeezing a table to fit would cut digits off its numbers."""
-    console = Console(file=file, width=_ANY_WIDTH, force_jupyter=False)
-    with console.capture() as captured:
-        console.print(view)
-    console.file.write("".join(line.rstrip() + "\n" for line in captured.get().splitlines()))
+def show(view: RenderableType) -> None:
+    sys.stdout.write(_rendered(view, Console(width=_ANY_WIDTH, force_jupyter=False)) + "\n")
 
 
 def as_text(view: RenderableType) -> str:
-    console = Console(file=io.StringIO(), width=_ANY_WIDTH, color_system=None, force_jupyter=False)
+    return _rendered(view, Console(file=io.StringIO(), width=_ANY_WIDTH, color_system=None, force_jupyter=False))
+
+
+def _rendered(view: RenderableType, console: Console) -> str:
     with console.capture() as captured:
         console.print(view)
     return "\n".join(line.rstrip() for line in captured.get().splitlines())
 
 
-def table(columns: Sequence[str], rows: Sequence[Mapping[str, Any] | None]) -> Table:
+def table(columns: Sequence[str], rows: Sequence[Row | None]) -> Table:
     """A row of None stands for rows that are left out."""
     view = Table(box=None, pad_edge=False, header_style="bold")
     for name in columns:
@@ -45,32 +46,26 @@ def table(columns: Sequence[str], rows: Sequence[Mapping[str, Any] | None]) -> T
     return view
 
 
-def records(rows: Records) -> Table:
-    return table(rows.columns, list(rows))
+def abridged(columns: Sequence[str], rows: Sequence[Row]) -> Group:
+    return Group(table(columns, wording.abridged(rows)), Text(f"({wording.counted(len(rows), 'row')})"))
 
 
-def abridged(rows: Records) -> Group:
-    return Group(table(rows.columns, wording.abridged(rows)), Text(f"({wording.counted(len(rows), 'row')})"))
-
-
-def fields(record: Mapping[str, Any]) -> Table:
+def fields(record: Row) -> Table:
     view = Table.grid(padding=(0, 2))
     for name, value in record.items():
         view.add_row(Text(wording.inert(name), "bold"), _cell(name, value))
     return view
 
 
-def explanation(result: Explanation, *, abridge: bool = False) -> Group:
+def explanation(verdict: str, labels: tuple[object, object], rows: Sequence[Row], *, abridge: bool = False) -> Group:
     view = Table(box=None, pad_edge=False, header_style="bold")
     view.add_column("term", max_width=_WIDEST_COLUMN, overflow="fold")
     view.add_column("count", justify="right")
     view.add_column("contribution", justify="right")
-    against, toward = (
-        wording.shortened(wording.shown("label", label), _BAR) for label in (result.runner_up, result.label)
-    )
+    toward, against = (wording.shortened(wording.shown("label", label), _BAR) for label in labels)
     view.add_column(_about_axis(Text(against), Text(toward)), no_wrap=True)
-    largest = max(map(abs, result.column("contribution")), default=0) or 1
-    for row in wording.abridged(result) if abridge else result:
+    largest = max((abs(row["contribution"]) for row in rows), default=0) or 1
+    for row in wording.abridged(rows) if abridge else rows:
         if row is None:
             view.add_row("…")
             continue
@@ -78,15 +73,14 @@ def explanation(result: Explanation, *, abridge: bool = False) -> Group:
         bar = "█" * round(abs(share) / largest * _BAR)
         bars = _about_axis(Text(bar if share < 0 else "", "red"), Text(bar if share > 0 else "", "cyan"))
         view.add_row(_cell("term", row["term"]), _cell("count", row["count"]), f"{share:+.3f}", bars)
-    return Group(Text(wording.verdict(result), "bold"), view)
+    return Group(Text(verdict, "bold"), view)
 
 
-def evaluation(result: Evaluation, *, abridge: bool = False) -> Group:
-    summary = wording.headline(result)
-    parts: list[RenderableType] = [table(list(summary), [summary]), Text(wording.method(result))]
-    for title, part in wording.sections(result).items():
-        rows = wording.abridged(part) if abridge else list(part)
-        parts += [Text(), Text(title, "bold underline"), table(part.columns, rows)]
+def evaluation(headline: Row, method: str, sections: Mapping[str, Sequence[Row]], *, abridge: bool = False) -> Group:
+    parts: list[RenderableType] = [table(list(headline), [headline]), Text(method)]
+    for title, rows in sections.items():
+        shown = wording.abridged(rows) if abridge else rows
+        parts += [Text(), Text(title, "bold underline"), table(list(rows[0]), shown)]
     return Group(*parts)
 
 

@@ -10,20 +10,19 @@ from typing import Any
 lazy import jinja2
 lazy from plotly.offline import get_plotlyjs
 
+from nbsql.display.wording import counted
 from nbsql.io.readers.values import spell
 from nbsql.report.confusion import arrange
 from nbsql.report.findings import Findings
-from nbsql.results import Evaluation, Record
+from nbsql.results import Evaluation
 from nbsql.settings import SETTINGS
-
-_MISTAKES_LISTED = 10
 
 
 def render(findings: Findings) -> str:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {"text": _text, "number": "{:,}".format, "percent": _percent, "counted": _counted}
+    environment.filters |= {"text": _text, "number": "{:,}".format, "percent": _percent, "counted": counted}
     scripts = [get_plotlyjs(), _asset("charts.js") + _asset("tables.js")]
     return environment.from_string(_asset("page.html")).render(
         **vars(findings),
@@ -39,10 +38,9 @@ def render(findings: Findings) -> str:
 def _figures(evaluation: Evaluation) -> dict[str, Any]:
     pairs = {(_text(row.label), _text(row.predicted)): row.documents for row in evaluation.confusion}
     matrix = arrange([_text(row.label) for row in evaluation.labels], pairs)
-    mistakes: list[Record] = [row for row in evaluation.confusion if row.label != row.predicted]
     return {
         "matrix": matrix,
-        "mistakes": sorted(mistakes, key=lambda row: -row.documents)[:_MISTAKES_LISTED],
+        "mistakes": evaluation.largest_confusions,
         "sizes": {row.label: row.documents for row in evaluation.labels},
         "charts": {
             "confusion": asdict(matrix),
@@ -64,10 +62,6 @@ def _text(value: object) -> str:
 def _percent(share: float) -> str:
     """Only a perfect result reads as 100%."""
     return "100%" if share >= 1 else f"{min(share, 0.999):.1%}"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _setting(value: object) -> str:
