@@ -68,7 +68,7 @@ def test_one_document_reads_only_its_own_rows(new_place, in_bulk):
 @pytest.mark.engines("postgres")
 def test_bulk_scoring_reads_the_weights_once_and_a_small_query_does_not(place):
     place.db.model("m").train(documents(1000))
-    place.db.model("neighbour").train(documents(1000))
+    place.db.model("small").train(documents(3))
     place.table("inbox", "id INTEGER, label TEXT, text TEXT", documents(1000, seed=1))
     with place.sqlalchemy_engine().connect() as connection:
         connection.exec_driver_sql("SET max_parallel_workers_per_gather = 0")
@@ -76,9 +76,12 @@ def test_bulk_scoring_reads_the_weights_once_and_a_small_query_does_not(place):
         with reads(connection) as done:
             model.predict(table="inbox")
         [(counts,)] = place.sql("SELECT count(*) FROM nbsql.weights WHERE model = 'm'")
-        assert (done["_counts"][1], done["_occurrences"]) == (pytest.approx(counts, abs=2), (0, 0))
+        assert (done["_counts"][1], done["_occurrences"]) == (counts, (0, 0))
         with reads(connection) as done:
             model.predict(query="SELECT * FROM inbox LIMIT 1")
+        assert done["_counts"][1] <= 90 + 2
+        with reads(connection) as done:
+            nbsql.connect(connection).model("small").predict(table="inbox")
         assert done["_counts"][1] <= 90 + 2
 
 

@@ -33,6 +33,9 @@ _BULK = f"{_HASHING} SET enable_nestloop = off {_FRESH_PLANS} SET client_min_mes
 
 _KEPT_PLANS = "SET jit = off SET plan_cache_mode = force_generic_plan"
 _ALONE = "SET max_parallel_workers_per_gather = 0"
+# The views find a model by name, so the planner cannot tell a small one from its large neighbour. Joined as they are
+# written, they read only that model's counts.
+_AS_WRITTEN = "SET join_collapse_limit = 1"
 _FEW = f"{_KEPT_PLANS} SET enable_seqscan = off SET enable_nestloop = off SET enable_mergejoin = off {_ALONE}"
 
 _TOKENISING = f"{_KEPT_PLANS} SET enable_sort = off SET work_mem = '64MB'"
@@ -47,14 +50,14 @@ _SECTIONS: dict[str, dict[Definition, str]] = {
         one_text.tokenize: "",
     },
     "Scoring one text, by a plain join to the weights.": {
-        one_text._predict_text: f"STABLE PARALLEL SAFE ROWS 1 COST 20000 {_FEW}",
-        one_text.explain: _FEW,
+        one_text._predict_text: f"STABLE PARALLEL SAFE ROWS 1 COST 20000 {_FEW} {_AS_WRITTEN}",
+        one_text.explain: f"{_FEW} {_AS_WRITTEN}",
         telling_terms.terms: _BULK,
     },
     "Scoring many texts, with a column for each label.": {
         bulk._check_options: "",
         # With fewer rows expected than a document has terms, the planner builds its hash table on these, and so once.
-        scoring._wide_weights: f"STABLE PARALLEL SAFE ROWS 50 {_BULK} {_ALONE}",
+        scoring._wide_weights: f"STABLE PARALLEL SAFE ROWS 50 {_BULK} {_ALONE} SET enable_seqscan = off {_AS_WRITTEN}",
         scoring._score_slice: f"{_FOR_A_WORKER} {_HASHING} {_FRESH_PLANS} {_ROOMY_LOOPS}",
     },
     "Settings, and what depends on all of a model's counts.": {

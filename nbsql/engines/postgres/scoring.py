@@ -17,7 +17,6 @@ from nbsql.sql.tuning import held_out
 SCORED = f"position bigint, {ranking.PREDICTION}, actual text, actual_probability double"
 
 _ONE_BLOCK, _BLOCKS = (Wide(one_block, many_documents=False) for one_block in (True, False))
-_WIDTH = TIMES
 
 
 def _wide_weights(routine: Routine) -> None:
@@ -30,7 +29,7 @@ def _wide_weights(routine: Routine) -> None:
         WHERE model = {name} AND ({terms} IS NULL OR term = ANY ({terms}))"""
     rows = t"""
         WITH labels AS (
-            {wide.labels(t"model = {name}", _WIDTH)}
+            {wide.labels(t"model = {name}", TIMES)}
         )
         {_BLOCKS.weights(placed, if_one_block=one_block)}"""
     routine.give(query("", rows))
@@ -53,14 +52,14 @@ def _score_slice(routine: Routine) -> None:
     known_terms = t"""
         (
             {join.valued(document_terms(model, size.has_terms), model)} OFFSET 0
-        ) AS terms JOIN {SCHEMA!s}._wide_weights({model.model}, {size.terms}, {one_block}, {_WIDTH}) AS weights (
+        ) AS terms JOIN {SCHEMA!s}._wide_weights({model.model}, {size.terms}, {one_block}, {TIMES}) AS weights (
             term text COLLATE "C", block bigint, is_first boolean, term_weight float8, {Repeated(t"weight# float8")}
         ) USING (term)"""
 
     def give(columns: Template, each_document: Template) -> None:
         rows = t"""
             WITH labels AS MATERIALIZED (
-                {wide.labels(t"model = {model.model}", _WIDTH)}
+                {wide.labels(t"model = {model.model}", TIMES)}
             ), blocks AS MATERIALIZED (
                 {_BLOCKS.blocks()}
             )

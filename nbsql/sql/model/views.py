@@ -17,7 +17,7 @@ TERM_COUNTS = View(
     "_term_counts",
     "n_ck and df_ck: the occurrences of term k in label c, and the documents that have it. Both are weighted.",
     t"""
-    SELECT model, label_id, term, counts.documents AS term_documents, occurrences AS term_occurrences,
+    SELECT model, counts.model_id, label_id, term, counts.documents AS term_documents, occurrences AS term_occurrences,
         extra_documents AS term_extra_documents, extra_occurrences AS term_extra_occurrences,
         {weighted("occurrences")} AS n_ck,
         {weighted("documents", "counts")} AS df_ck,

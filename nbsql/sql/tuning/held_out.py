@@ -79,7 +79,7 @@ def _held_out_scores(routine: Routine) -> None:
         documents=t"SELECT document_key, label_id, weight, copies FROM {copies} WHERE document_key = first_key",
         occurrences=t"SELECT * FROM {OCCURRENCES} WHERE {own}",
         labels=t"SELECT * FROM {LABEL_TOTALS} WHERE model = {model.model}",
-        counts=t"SELECT * FROM {TERM_COUNTS} WHERE model = {model.model}",
+        counts=t"SELECT * FROM {TERM_COUNTS} WHERE {own} AND model = {model.model}",
     )
     routine.give(query(columns, t"SELECT position, label, length, score FROM {scores}"))
 
