@@ -1,18 +1,17 @@
 """A whole model as one Parquet file: a row for each document with its terms, and the settings as metadata."""
 
 import json
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nbsql.engines.base import Row, Session
 from nbsql.errors import OutputError, SourceError
+from nbsql.io.atomic import replacing, writing
 from nbsql.io.readers import Rows
 from nbsql.settings import SETTINGS
 from nbsql.sql.model import lookup
@@ -41,23 +40,24 @@ _ROWS_A_BATCH = 4096
 def export_model(session: Session, name: str, path: Path) -> int:
     [model] = session.run(lookup._model, model=name, for_scoring=True)
     schema = _SCHEMA.with_metadata({_KEY: json.dumps({"format": FORMAT} | {key: model[key] for key in _STORED})})
-    partial = path.parent / f".nbsql-{uuid4().hex}.partial"
-    try:
-        with pq.ParquetWriter(partial, schema, compression="zstd", write_page_checksum=True) as writer:
+    with replacing(path) as temporary, writing(path):
+        if (old := path.expanduser()).exists() and old.stat().st_size and not _is_export(old):
+            raise OutputError(f"cannot write {path}: it is not an earlier export. Choose another name, or remove it")
+        with pq.ParquetWriter(temporary, schema, compression="zstd", write_page_checksum=True) as writer:
             for keys in session.run(lifecycle._export_ranges, model=name):
                 writer.write_table(session.arrow(lifecycle._export, model=name, **keys).cast(schema))
-        partial.replace(path)
-    except OSError as error:
-        raise OutputError(f"cannot write {path}: {os.strerror(error.errno) if error.errno else error}") from error
-    finally:
-        with suppress(OSError):
-            partial.unlink()
     return int(model["documents"])
+
+
+def _is_export(path: Path) -> bool:
+    with suppress(pa.ArrowException):
+        return _KEY in (pq.read_schema(path).metadata or {})
+    return False
 
 
 def read_model(path: Path) -> tuple[dict[str, Any], Rows]:
     try:
-        file = pq.ParquetFile(path, page_checksum_verification=True)
+        file = pq.ParquetFile(path.expanduser(), page_checksum_verification=True)
         stored = json.loads((file.schema_arrow.metadata or {})[_KEY])
         is_newer = stored["format"] > FORMAT
     except FileNotFoundError as error:

@@ -10,7 +10,8 @@ lazy import polars
 lazy import pyarrow as pa
 
 from nbsql.display import notebook
-from nbsql.display.wording import assignments, counted, inert, shown
+from nbsql.display.wording import assignments, inert, shown
+from nbsql.plurals import counted
 from nbsql.value_types import parsed, python_values
 lazy from nbsql.display import terminal
 

@@ -92,6 +92,23 @@ def test_a_bad_file_is_refused_and_the_live_model_stays(place, model, tmp_path, 
     assert place.state("m") == state
 
 
+@pytest.mark.engines("duckdb")
+def test_an_export_replaces_only_an_export_and_keeps_it_private(model, tmp_path):
+    model.train(["aa", "bb"], ["x", "y"])
+    model.export(path := tmp_path / "m.parquet")
+    path.chmod(0o600)
+    model.export(path)
+    assert path.stat().st_mode & 0o777 == 0o600
+
+    pq.write_table(pq.read_table(path).replace_schema_metadata(), tmp_path / "data.parquet")
+    (tmp_path / "data.csv").write_text("label,text\nx,aa\n")
+    for data in (tmp_path / "data.parquet", tmp_path / "data.csv"):
+        before = data.read_bytes()
+        with pytest.raises(nbsql.OutputError, match="not an earlier export"):
+            model.export(data)
+        assert data.read_bytes() == before
+
+
 def test_a_failed_export_leaves_nothing(model, tmp_path):
     model.train(["aa"], ["x"])
     (tmp_path / "folder").mkdir()

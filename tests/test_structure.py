@@ -11,7 +11,7 @@ import nbsql
 
 PACKAGE = Path(__file__).parents[1] / "nbsql"
 LAYERS = [
-    {"errors", "settings", "value_types"},
+    {"errors", "plurals", "settings", "value_types"},
     {"sql"},
     {"io"},
     {"engines", "display"},

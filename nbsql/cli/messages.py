@@ -8,7 +8,8 @@ from contextlib import contextmanager
 lazy from rich.console import Console
 lazy from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from nbsql.display.wording import counted, inert
+from nbsql.display.wording import inert
+from nbsql.plurals import counted
 
 # A usage error repeats a misplaced argument, and that may be the database's URL.
 _PASSWORD = re.compile(

@@ -8,8 +8,8 @@ from nbsql.cli import options
 from nbsql.cli.messages import tell, working
 from nbsql.cli.printer import Printer, emit
 from nbsql.cli.root import nbsql
-from nbsql.display.wording import counted
 from nbsql.errors import ModelError
+from nbsql.plurals import counted
 lazy from nbsql.database import Database, install_script
 
 _file = click.argument("file", type=click.Path(readable=False))

@@ -78,11 +78,11 @@ min_probability = click.option(
     "--min-probability", type=float, metavar="P", help="Give no label where the probability is below this."
 )
 allow_shrink = click.option(
-    "--allow-shrink", is_flag=True, help="Go on even if over half of the documents, labels or terms would go."
+    "--allow-shrink", is_flag=True, help="Go on even if over half of the documents, labels or vocabulary would go."
 )
 metric = click.option("--metric", type=click.Choice(METRICS), help="What tuning makes best.  [default: accuracy]")
 
-_no_ids = click.option("--no-ids", is_flag=True, help="Leave out an id column that would be found unaided.")
+_no_ids = click.option("--no-ids", is_flag=True, help="Ignore a column named id.")
 _own_terms = together(
     column("terms", "Lists of your own terms, in place of a text."),
     column("term", "Your own terms, for a table or a query with a row for each document and term."),

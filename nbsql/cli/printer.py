@@ -15,6 +15,7 @@ from nbsql.errors import NbsqlWarning
 from nbsql.io.writers import stream_output
 from nbsql.io.writers.cells import cell_text
 from nbsql.io.writers.json_values import as_json
+from nbsql.plurals import counted
 from nbsql.results import Evaluation, Explanation, Records, ScoringReport, WriteReport
 from nbsql.value_types import python_rows
 lazy from nbsql.display import terminal
@@ -117,7 +118,7 @@ class Printer:
             self.record(result.headline | {"method": result.method, "trained": result.trained})
 
     def leaderboard(self, board: Records) -> None:
-        tell(f"Applied the best of {wording.counted(len(board), 'candidate')}, and calibrated the probabilities.")
+        tell(f"Applied the best of {counted(len(board), 'candidate')}, and calibrated the probabilities.")
         if board[0].documents < _FEW_TO_TUNE:
             notes([f"{board[0].documents} distinct documents are too few to tell the candidates apart."])
         if self.format == "table":

@@ -25,8 +25,8 @@ lazy from nbsql.report import write_report
 def evaluate(database: Database, printer: Printer, name: str, part: str | None, **chosen: Any) -> None:
     """Measure accuracy, by leave-one-out or on a labelled source.
 
-    With no source, each training document is scored as if it had never been trained. CSV gives the headline row,
-    and JSON gives everything.
+    A training document, in the source too, is scored as if it and its copies had never been trained. CSV gives the
+    headline row, and JSON gives everything.
 
     Examples:
         nbsql evaluate tickets
@@ -65,7 +65,7 @@ def tune(database: Database, printer: Printer, name: str, **chosen: Any) -> None
 def calibrate(database: Database, printer: Printer, name: str) -> None:
     """Fit the probabilities to how often the model is right.
 
-    No label changes. It lasts through further training, and configure clears it.
+    No label changes. It lasts through further training, and a change of settings clears it.
 
     Examples:
         nbsql calibrate tickets

@@ -1,4 +1,4 @@
-"""Where in a text its terms stand.
+"""Finding a text's terms in the text, to colour them.
 
 The database gives terms without their places, so they are looked for in the text. This decides only what is coloured:
 a term that is not found, such as an n-gram across a stop word, is still in the explanation's table.

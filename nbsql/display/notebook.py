@@ -7,6 +7,7 @@ from itertools import groupby
 from nbsql.display import wording
 from nbsql.display.highlights import shares_by_character
 from nbsql.display.wording import Row
+from nbsql.plurals import counted
 
 _LONGEST_CELL = 200
 _LONGEST_TEXT = 5000
@@ -27,7 +28,7 @@ def table(columns: Sequence[str], rows: Sequence[Row | None]) -> str:
 
 
 def abridged(columns: Sequence[str], rows: Sequence[Row]) -> str:
-    return table(columns, wording.abridged(rows)) + lines(wording.counted(len(rows), "row"))
+    return table(columns, wording.abridged(rows)) + lines(counted(len(rows), "row"))
 
 
 def fields(record: Row) -> str:

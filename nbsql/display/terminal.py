@@ -11,6 +11,7 @@ from rich.text import Text
 
 from nbsql.display import wording
 from nbsql.display.wording import Row
+from nbsql.plurals import counted
 
 _WIDEST_COLUMN = 52
 _LONGEST_CELL = 200
@@ -47,7 +48,7 @@ def table(columns: Sequence[str], rows: Sequence[Row | None]) -> Table:
 
 
 def abridged(columns: Sequence[str], rows: Sequence[Row]) -> Group:
-    return Group(table(columns, wording.abridged(rows)), Text(f"({wording.counted(len(rows), 'row')})"))
+    return Group(table(columns, wording.abridged(rows)), Text(f"({counted(len(rows), 'row')})"))
 
 
 def fields(record: Row) -> Table:

@@ -48,10 +48,6 @@ def is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def abridged(rows: Sequence[Row]) -> list[Row | None]:
     """The rows at each end, with None for those between."""
     if len(rows) <= 3 * _ROWS_AT_EACH_END:

@@ -311,7 +311,7 @@ class PredictionTable:
         described = self.session.describe(f"SELECT * FROM {rows} AS fresh")
         return {name: kind for name, (_, kind) in zip(self.values, described, strict=True)}
 
-    # What an engine with no transactions does in another way.
+    # Trino, which has no transactions, overrides these.
 
     def storable_type(self, kind: ValueType) -> str:
         return sql_type(kind)

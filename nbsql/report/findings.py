@@ -73,7 +73,8 @@ def _top_terms(model: Reported) -> dict[Any, list[Record]]:
     terms: dict[Any, list[Record]] = defaultdict(list)
     for row in model.terms(TERMS_A_LABEL):
         # A score of 0 or less marks a term that is no more common here than elsewhere.
-        if row.score > 0:
+        # A page gets passed around, and the terms of a single document could give its text away.
+        if row.score > 0 and row.documents > 1:
             terms[row.label].append(row)
     return terms
 

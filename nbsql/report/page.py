@@ -10,8 +10,8 @@ from typing import Any
 lazy import jinja2
 lazy from plotly.offline import get_plotlyjs
 
-from nbsql.display.wording import counted
 from nbsql.io.readers.values import spell
+from nbsql.plurals import counted
 from nbsql.report.confusion import arrange
 from nbsql.report.findings import Findings
 from nbsql.results import Evaluation

@@ -86,6 +86,23 @@ def test_one_document_and_one_label(model, path):
     model.train(["bb"], ["x"])
     write_report(model, path, ["aa", "bb"], ["x", "y"])
     assert "There are no metrics" in words(path, "method")
+    assert "the model has one label" in words(path, "suspects")
+
+
+def test_it_counts_the_documents_of_its_source_that_were_trained_on(model, path):
+    model.train(TEXTS, LABELS)
+    write_report(model, path, [*TEXTS[2:4], "card"], [*LABELS[2:4], "billing"])
+    assert "was trained on 2 of the source's documents" in words(path, "method")
+    write_report(model, path, ["card"], ["billing"])
+    assert "was trained on none of them" in words(path, "method")
+
+
+@pytest.mark.engines("duckdb")
+def test_it_shows_no_term_of_a_single_document(model, path):
+    model.train(["card zelinski", "card", "app", "app"], ["billing", "billing", "bug", "bug"])
+    write_report(model, path)
+    assert "card" in words(path, "terms")
+    assert "zelinski" not in path.read_text("utf-8")
 
 
 @pytest.mark.engines("postgres")

@@ -86,10 +86,10 @@ def term_arrays(values: Values) -> tuple[pa.Array, pa.Array]:
     return pa.array(terms, pa.list_(pa.string())), pa.array(counts, pa.list_(pa.int32()))
 
 
-def kept_array(values: Values, settled: pa.DataType | None) -> pa.Array:
-    """A column to carry through, in the type `settled` that its first chunk had. Mixed values become text."""
+def kept_array(values: Values, first_type: pa.DataType | None) -> pa.Array:
+    """A column to carry through, in the type that its first chunk had. Mixed values become text."""
     if isinstance(values, pa.Array):
-        if settled in (None, values.type):
+        if first_type in (None, values.type):
             return values
         values = as_list(values)
     if set(map(type, values)) - {str, type(None)}:
@@ -98,18 +98,18 @@ def kept_array(values: Values, settled: pa.DataType | None) -> pa.Array:
         array = pa.array(values)
     except pa.ArrowException, TypeError, ValueError, OverflowError:
         array = None
-    if settled is None and array is not None and not pa.types.is_null(array.type):
+    if first_type is None and array is not None and not pa.types.is_null(array.type):
         # Later objects may have other keys, which a struct type would drop, so objects are kept as JSON text.
-        settled = pa.string() if "struct" in str(array.type) else array.type
-    if array is not None and array.type == settled:
+        first_type = pa.string() if "struct" in str(array.type) else array.type
+    if array is not None and array.type == first_type:
         return array
-    if settled in (None, pa.string(), pa.large_string()):
-        return pa.array([_kept_text(value) for value in values], settled or pa.string())
-    is_number = pa.types.is_integer(settled) or pa.types.is_floating(settled)
+    if first_type in (None, pa.string(), pa.large_string()):
+        return pa.array([_kept_text(value) for value in values], first_type or pa.string())
+    is_number = pa.types.is_integer(first_type) or pa.types.is_floating(first_type)
     if array is not None and (array.null_count == len(array) or (is_number and array.type in ("int64", "double"))):
         with suppress(pa.ArrowException):
-            return array.cast(settled)
-    raise BadValueError(0, f"from here on, a kept column that began as {settled} has values of another type")
+            return array.cast(first_type)
+    raise BadValueError(0, f"from here on, a kept column that began as {first_type} has values of another type")
 
 
 def _kept_text(value: Any) -> str | None:

@@ -70,7 +70,7 @@ class Reader(NamedTuple):
     unit: str = "row"
     """What the chunks' places count: lines, rows or records."""
     hand_typed: bool = False
-    """People type into this kind of source, so spaces around a label are slips."""
+    """People type into this kind of source, so spaces around a label are typing mistakes."""
 
 
 def gather(rows: SizedRows, columns: Columns) -> Iterator[Chunk]:
@@ -91,7 +91,3 @@ def gather(rows: SizedRows, columns: Columns) -> Iterator[Chunk]:
         if not places:
             return
         yield Chunk(places, values)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -47,7 +47,7 @@ def choose_columns(
     terms: Column | bool | None = None,
     keep: Column | Sequence[Column] | None = (),
 ) -> Columns:
-    """Find the columns that the caller named, and `id`, `text` and `label` unaided.
+    """Find the columns that the caller named. Those named `id`, `text` and `label` are the defaults.
 
     ``id=False`` ignores any id column, and ``terms=True`` looks for a column named ``terms``.
     """

@@ -24,7 +24,7 @@ csv.__loader__.exec_module(csv)
 csv.field_size_limit(DOCUMENT_BYTES)
 
 
-class Dialect(NamedTuple):
+class CsvFormat(NamedTuple):
     delimiter: str
     quoted: bool = True
     escaped: bool = False
@@ -47,7 +47,7 @@ class Dialect(NamedTuple):
         )
 
 
-def find_dialect(text: Text, request: Request, file_format: str | None) -> tuple[Dialect, Sample]:
+def find_csv_format(text: Text, request: Request, file_format: str | None) -> tuple[CsvFormat, Sample]:
     hint = _EXCEL_HINT.match(text.head)
     lines = io.StringIO(text.head, newline="").readlines()
     if hint:
@@ -64,15 +64,17 @@ def find_dialect(text: Text, request: Request, file_format: str | None) -> tuple
     usual, candidates = "\t" if file_format == "tsv" else ",", []
     for delimiter in delimiters:
         if delimiter in text.head or len(delimiters) == 1 or delimiter == usual:
-            dialect = Dialect(delimiter, _is_quoted(lines, delimiter, request), request.input_format == "csv-backslash")
-            candidates.append((dialect, _sample(lines, dialect)))
-    dialect, sample = max(candidates, key=lambda found: (*_fit(found[1], request), found[0].delimiter == usual))
+            csv_format = CsvFormat(
+                delimiter, _is_quoted(lines, delimiter, request), request.input_format == "csv-backslash"
+            )
+            candidates.append((csv_format, _sample(lines, csv_format)))
+    csv_format, sample = max(candidates, key=lambda found: (*_fit(found[1], request), found[0].delimiter == usual))
 
     names = sample[named_header(sample, request) or 0][1] if sample else []
     if len(names) > 1 and all(name.startswith(" ") for name in names[1:]):
-        dialect = dialect._replace(spaced=True)
-        sample = _sample(lines, dialect)
-    return dialect, sample
+        csv_format = csv_format._replace(spaced=True)
+        sample = _sample(lines, csv_format)
+    return csv_format, sample
 
 
 def _checked(delimiter: str) -> str:
@@ -82,9 +84,9 @@ def _checked(delimiter: str) -> str:
     return delimiter
 
 
-def _sample(lines: list[str], dialect: Dialect) -> Sample:
+def _sample(lines: list[str], csv_format: CsvFormat) -> Sample:
     sample: list[tuple[int, list[str]]] = []
-    parser, position = dialect.parse(lines, strict=False), 1
+    parser, position = csv_format.parse(lines, strict=False), 1
     with suppress(csv.Error):
         for cells in parser:
             if not is_blank(cells):
@@ -117,7 +119,7 @@ def _is_quoted(lines: list[str], delimiter: str, request: Request) -> bool:
     if len({line.count("\t") for line in filled}) != 1 or "\t" not in filled[0]:
         return True
     # Every line has a whole row of tabs, so quotes are quoting only if they are well formed and join no lines.
-    parser = Dialect("\t").parse(filled)
+    parser = CsvFormat("\t").parse(filled)
     try:
         return sum(1 for _ in parser) == len(filled)
     except csv.Error:

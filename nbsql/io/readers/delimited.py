@@ -6,7 +6,7 @@ from nbsql.errors import SourceError
 from nbsql.io.compressions import split_compression
 from nbsql.io.readers.chunks import TOO_LARGE, Reader, Request, gather
 from nbsql.io.readers.columns import folded
-from nbsql.io.readers.csv_formats import Dialect, csv, find_dialect
+from nbsql.io.readers.csv_formats import CsvFormat, csv, find_csv_format
 from nbsql.io.readers.headers import Cells, Header, Sample, named_header, read_table
 from nbsql.io.readers.records import no_records
 from nbsql.io.readers.streams import Text, line_ends
@@ -14,7 +14,7 @@ from nbsql.io.readers.streams import Text, line_ends
 
 def read_delimited(text: Text, request: Request, file_format: str | None) -> Reader:
     """`file_format` is None when neither the file's name nor the caller says whether this is a table at all."""
-    dialect, sample = find_dialect(text, request, file_format)
+    csv_format, sample = find_csv_format(text, request, file_format)
     may_be_lines = file_format is None and not (request.labelled or request.named_columns or request.delimiter)
     if may_be_lines and not _is_table(sample, request, text.name):
         if len(sample) > 1 and len(sample[0][1]) > 1 and len({len(cells) for _, cells in sample}) == 1:
@@ -24,10 +24,10 @@ def read_delimited(text: Text, request: Request, file_format: str | None) -> Rea
         if not text.is_all_in_head:
             raise SourceError(f"{text.name} starts with a megabyte of blank rows.")
         return no_records(request)
-    reader = read_table(lambda header: _rows(text, dialect, header, request), sample, request, "line")
+    reader = read_table(lambda header: _rows(text, csv_format, header, request), sample, request, "line")
     if may_be_lines and len(reader.names) == 1:
         request.notes.append("Line 1 was taken as the header. If it is a document, pass --input-format lines.")
-    if not dialect.quoted and request.input_format is None:
+    if not csv_format.quoted and request.input_format is None:
         request.notes.append("Quote marks were read as part of the text; --input-format tsv reads them as quoting.")
     return reader
 
@@ -54,10 +54,10 @@ def _is_table(sample: Sample, request: Request, name: str) -> bool:
     return len(sample[1][1]) == len(names) if len(names) > 1 else not split_compression(name)[0].endswith(".txt")
 
 
-def _rows(text: Text, dialect: Dialect, header: Header, request: Request) -> Cells:
+def _rows(text: Text, csv_format: CsvFormat, header: Header, request: Request) -> Cells:
     line = header.data_start + (sum(map(line_ends, header.names)) if header.is_in_source else 0)
-    parser, first_line = dialect.parse(islice(text.lines(), line - 1, None)), line
-    may_be_unquoted = dialect.delimiter == "\t" and request.input_format is None
+    parser, first_line = csv_format.parse(islice(text.lines(), line - 1, None)), line
+    may_be_unquoted = csv_format.delimiter == "\t" and request.input_format is None
     try:
         for cells in parser:
             place, line = line, first_line + parser.line_num
@@ -70,14 +70,14 @@ def _rows(text: Text, dialect: Dialect, header: Header, request: Request) -> Cel
                     )
             yield place, cells or [""], cells or [""]
     except csv.Error as error:
-        raise SourceError(_explain(str(error), line, dialect)) from None
+        raise SourceError(_explain(str(error), line, csv_format)) from None
 
 
-def _explain(error: str, line: int, dialect: Dialect) -> str:
+def _explain(error: str, line: int, csv_format: CsvFormat) -> str:
     if "field limit" in error:
         return f"The row at line {line} {TOO_LARGE}, or opens a quote that is never closed."
     problem = "opens a quote that is never closed" if "end of data" in error else "has a stray quote mark"
-    if dialect.delimiter == "\t":
+    if csv_format.delimiter == "\t":
         return f"The row at line {line} {problem}. If quote marks are just text here, pass --input-format tsv-unquoted."
     return (
         f'The row at line {line} {problem}. Inside a quoted text, a quote mark is written twice (""). '

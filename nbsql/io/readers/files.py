@@ -15,18 +15,8 @@ from nbsql.io.readers.streams import Stream, Text, open_stream
 lazy from nbsql.io.readers.parquet import read_parquet
 lazy from nbsql.io.readers.workbooks import read_workbook
 
-INPUT_FORMATS = (
-    "csv",
-    "csv-backslash",
-    "tsv",
-    "tsv-unquoted",
-    "json",
-    "jsonl",
-    "parquet",
-    "xlsx",
-    "lines",
-    "documents",
-)
+_DELIMITED = ("csv", "csv-backslash", "tsv", "tsv-unquoted")
+INPUT_FORMATS = (*_DELIMITED, "json", "jsonl", "parquet", "xlsx", "lines", "documents")
 _BY_SIGNATURE = {b"PAR1\x15": "parquet", b"PK\x03\x04": "xlsx", b"\xd0\xcf\x11\xe0": "xlsx"}
 _UNREADABLE = {b"7z\xbc\xaf": "7z", b"%PDF-": "PDF"}
 

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from nbsql.errors import SourceError
-from nbsql.io.readers.chunks import Reader, Request, SizedRows, counted, gather
+from nbsql.io.readers.chunks import Reader, Request, SizedRows, gather
 from nbsql.io.readers.columns import Columns, as_position, folded
+from nbsql.plurals import counted
 
 SAMPLE_ROWS = 1000
 _MOST_TITLE_ROWS = 30

@@ -1,4 +1,4 @@
-"""Labels that are probably slips: one label typed two ways, or an export's spelling of a missing value."""
+"""Labels that are probably mistakes: one label typed two ways, or an export's spelling of a missing value."""
 
 import unicodedata
 from collections.abc import Iterable

@@ -8,8 +8,9 @@ from typing import Any
 
 from nbsql.errors import SourceError
 from nbsql.io.compressions import split_compression
-from nbsql.io.readers.chunks import Request, counted
+from nbsql.io.readers.chunks import Request
 from nbsql.io.readers.columns import listed
+from nbsql.plurals import counted
 
 _FORMATS = {f".{name}": name for name in ("csv", "tsv", "json", "jsonl", "parquet", "xlsx")}
 _FORMATS |= {".tab": "tsv", ".ndjson": "jsonl"}

@@ -5,15 +5,16 @@ from itertools import chain
 from typing import Any
 
 from nbsql.errors import SourceError
-from nbsql.io.readers.chunks import BATCH_BYTES, Reader, Request, SizedRows, counted, gather
+from nbsql.io.readers.chunks import BATCH_BYTES, Reader, Request, SizedRows, gather
 from nbsql.io.readers.columns import Columns, folded, listed
 from nbsql.io.readers.nested import nested_reader
 from nbsql.io.readers.values import plain
+from nbsql.plurals import counted
 
 _RECORDS_SAMPLED = 1000
 _BYTES_PER_ITEM = 16
 
-type Records = Iterator[tuple[int, Any]]
+type NumberedRecords = Iterator[tuple[int, Any]]
 
 
 def read_iterable(source: Any, request: Request) -> Reader:
@@ -27,7 +28,7 @@ def read_iterable(source: Any, request: Request) -> Reader:
     return read_records(enumerate(source, 1), request, "row")
 
 
-def read_records(records: Records, request: Request, unit: str) -> Reader:
+def read_records(records: NumberedRecords, request: Request, unit: str) -> Reader:
     sample = _sample(records)
     if not sample:
         return no_records(request)
@@ -62,7 +63,7 @@ def no_records(request: Request) -> Reader:
     return Reader(kept, Columns(0 if named_id else None, named_id, terms=terms, keep=list(range(len(kept)))), ())
 
 
-def _sample(records: Records) -> list[tuple[int, Any]]:
+def _sample(records: NumberedRecords) -> list[tuple[int, Any]]:
     sample, size = [], 0
     for place, record in records:
         # Copied, since a generator may yield one dict again and again with new values.
@@ -97,7 +98,9 @@ def _keys(records: Iterable[Mapping[Any, Any]]) -> list[Any]:
     return list(keys)
 
 
-def _mapping_rows(records: Records, keys: list[Any], columns: Columns, request: Request, unit: str) -> SizedRows:
+def _mapping_rows(
+    records: NumberedRecords, keys: list[Any], columns: Columns, request: Request, unit: str
+) -> SizedRows:
     wanted = [(index, keys[index]) for index in columns.used]
     lacking, first_lacking = 0, ""
     for place, record in records:
@@ -139,7 +142,7 @@ def _tuple_names(first: Sequence[Any], request: Request) -> list[str]:
     raise SourceError(f"A row has {counted(len(first), 'value')}. Give {shapes}, or choose columns by position.")
 
 
-def _tuple_rows(records: Records, width: int, unit: str) -> SizedRows:
+def _tuple_rows(records: NumberedRecords, width: int, unit: str) -> SizedRows:
     for place, record in records:
         if not (type(record) is tuple or _is_sequence(record)) or len(record) != width:
             raise SourceError(f"{unit.capitalize()} {place} is not a row of {counted(width, 'value')}, like the first.")
