@@ -15,6 +15,7 @@ from nbsql.errors import (
 lazy from nbsql.database import Database, connect, install_script
 lazy from nbsql.model import Model
 lazy from nbsql.results import Evaluation, Explanation, Record, Records, ScoringReport, WriteReport
+lazy from nbsql.scorer import Scorer
 
 __all__ = [
     "ConflictError",
@@ -29,6 +30,7 @@ __all__ = [
     "OutputError",
     "Record",
     "Records",
+    "Scorer",
     "ScoringReport",
     "SettingError",
     "SourceError",

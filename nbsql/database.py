@@ -13,6 +13,7 @@ lazy import psycopg
 from nbsql import predictions
 from nbsql.engines import addresses
 from nbsql.engines.base import Engine
+from nbsql.engines.loaded_models import LoadedModels
 from nbsql.engines.revisions import NotInstalledError
 from nbsql.errors import DatabaseError, SettingError
 from nbsql.model import Model
@@ -35,8 +36,8 @@ type Connectable = (
 class Database:
     """One schema of one database, which holds any number of models."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, engine: Engine, loaded: LoadedModels) -> None:
+        self._engine, self._loaded = engine, loaded
         self.name = engine.name
         self.schema = engine.schema
 
@@ -50,7 +51,7 @@ class Database:
         self.close()
 
     def model(self, name: str) -> Model:
-        return Model(self._engine, name)
+        return Model(self._engine, self._loaded, name)
 
     def models(self) -> Records:
         """The rows of the view `models`."""
@@ -85,6 +86,7 @@ class Database:
 
     def close(self) -> None:
         """Let go of the connections that nbsql opened. A caller's Engine or Connection stays open."""
+        self._loaded.clear()
         self._engine.close()
 
 
@@ -110,15 +112,23 @@ def connect(database: Connectable | None = None, *, schema: str | None = None) -
             "give a path, a URL, a SQLAlchemy Engine, or a connection of SQLAlchemy, psycopg or DuckDB, not a "
             f"{type(target).__name__}. In async code, connect within SQLAlchemy's AsyncConnection.run_sync"
         )
+    engine: Engine
+    is_callers = not isinstance(target, sa.URL | dict | sa.Engine)
     if kind == "duckdb":
-        return Database(DuckEngine(target, schema))
-    if kind in ("postgresql", "postgres"):
-        return Database(PostgresEngine(target, schema))
-    if kind == "trino":
+        engine = DuckEngine(target, schema)
+        loaded = engine.loaded
+    elif kind in ("postgresql", "postgres"):
+        engine = PostgresEngine(target, schema)
+        # Weights that were read in the caller's transaction might be rolled back.
+        loaded = LoadedModels(engine) if is_callers else LoadedModels(engine, terms_a_call=200, terms_a_byte=0.03)
+    elif kind == "trino":
         if find_spec("trino") is None:
             raise DatabaseError("Trino needs its client: install nbsql with its extra [trino]")
-        return Database(TrinoEngine(target, schema))
-    raise DatabaseError(f"nbsql runs on DuckDB, PostgreSQL and Trino, not on {kind}")
+        loaded = LoadedModels(engine := TrinoEngine(target, schema))
+    else:
+        raise DatabaseError(f"nbsql runs on DuckDB, PostgreSQL and Trino, not on {kind}")
+    engine.is_on_callers_connection = is_callers
+    return Database(engine, loaded)
 
 
 def install_script(*, start: str | None = None, schema: str | None = None) -> str:

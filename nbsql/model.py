@@ -1,10 +1,14 @@
 """The verbs of one model."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
 from itertools import islice
+from numbers import Real
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, NoReturn, Unpack
 
 import sqlalchemy as sa
 lazy import pyarrow as pa
@@ -12,10 +16,12 @@ lazy import pyarrow as pa
 from nbsql import advice, evaluations, predictions, source_options
 from nbsql.engines.base import Access, Engine, Row, Scoring, Session, id_mode
 from nbsql.engines.into import Into, predict_into
+from nbsql.engines.loaded_models import LoadedModels
 from nbsql.errors import SettingError, SourceError
-from nbsql.io.readers import frames
+from nbsql.io.readers import Rows, frames
 from nbsql.io.readers.columns import Column
 from nbsql.results import Evaluation, Explanation, Record, Records, ScoringReport, WriteReport, typed_records
+from nbsql.scorer import Scorer, keep_fresh
 from nbsql.settings import Settings, as_arguments
 from nbsql.source_options import SourceOptions
 from nbsql.sql.dialect import Definition
@@ -24,6 +30,7 @@ from nbsql.sql.scoring import one_text, telling_terms
 from nbsql.sql.training import checks, configuration, lifecycle
 from nbsql.sql.tuning import calibration, held_out, metrics, search
 lazy from nbsql import exports
+lazy from nbsql.in_memory.weights import Weights
 lazy from nbsql.report import write_report
 
 
@@ -34,14 +41,23 @@ class TrainOptions(SourceOptions, Settings, total=False):
 class Model:
     """A name in a database. The model itself is created by its first training."""
 
-    def __init__(self, engine: Engine, name: str) -> None:
+    def __init__(self, engine: Engine, loaded: LoadedModels, name: str) -> None:
         if not isinstance(name, str) or predictions.storable(name) != name:
             raise SettingError(f"a model's name must be plain text, not {name!r}")
-        self._engine = engine
+        self._engine, self._loaded = engine, loaded
         self.name = name
 
     def __repr__(self) -> str:
         return f"<nbsql model {self.name!r} in {self._engine.name}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a Model holds a database's connections, so it cannot be pickled: "
+            "pass model.scorer() to score in another process, or connect there"
+        )
+
+    def __copy__(self) -> Model:
+        return Model(self._engine, self._loaded, self.name)
 
     def train(
         self,
@@ -98,20 +114,36 @@ class Model:
         return self._report(report)
 
     def follow(
-        self, name: str | None = None, /, *, allow_shrink: bool = False, **options: Unpack[TrainOptions]
+        self,
+        name: str | None = None,
+        /,
+        *,
+        allow_shrink: bool = False,
+        wait: float | None = None,
+        **options: Unpack[TrainOptions],
     ) -> WriteReport:
-        """Sync with a table, and stay equal to it as it changes. PostgreSQL only."""
+        """Sync with a table, and stay equal to it as it changes. PostgreSQL only.
+
+        `wait` is the longest that a commit waits for the model, in seconds: at first 1. With 0, it only records.
+        """
         given, settings = source_options.split(dict(options))
         self._engine.require_triggers()
         with self._engine.session("create") as session:
             found, columns = source_options.followed_columns(session, ({} if name is None else {"table": name}) | given)
-            report = session.follow(self.name, found, columns, allow_shrink=allow_shrink, **as_arguments(settings))
+            arguments = as_arguments(settings) | ({} if wait is None else {"wait": wait})
+            report = session.follow(self.name, found, columns, allow_shrink=allow_shrink, **arguments)
         return self._report(report)
 
     def unfollow(self) -> None:
         self._engine.require_triggers()
         with self._engine.session("write") as session:
             session.unfollow(self.name)
+
+    def catch_up(self) -> Record:
+        """Apply the changes to a followed table that wait. Gives how many were `applied`, and the `rejected` rows."""
+        self._engine.require_triggers()
+        with self._engine.session("write") as session:
+            return Record(session.catch_up(self.name))
 
     def configure(self, **settings: Unpack[Settings]) -> Record:
         """Change settings with no retraining. A change clears the calibration. Gives the model's `info`."""
@@ -135,7 +167,7 @@ class Model:
     def classify(self, text: str | Iterable[str | None] | None, *, min_probability: float | None = None) -> Any:
         """The label of a text, or a list of labels for several, or for a frame that has a column `text`."""
         if text is None or isinstance(text, str):
-            return self._predict_text(text, Scoring(None, min_probability))[0].label
+            return self._predict_text(text, Scoring(None, min_probability)).label
         labels: list[Any] = []
         self.predict(
             text if frames.is_frame(text) else predictions.texts(text),
@@ -170,31 +202,52 @@ class Model:
         if into is not None and output is not None:
             raise SettingError("choose either into or output")
         if not (given or keep or into or output) and (source is None or predictions.is_one_text(source)):
-            rows = self._predict_text(source, scoring)
-            return rows[0] if top is None else rows
+            return self._predict_text(source, scoring)
         destination = None if into is None else Into(into, replace, incremental, rescore)
-        with predictions.writer(output, source) as write:
+        with predictions.writer(output, source) as write, ExitStack() as stack:
             open_source = source_options.opener(source, given, labelled=False, keep=keep)
-            with self._engine.session("read" if into is None else "write") as session:
+            opened: Any = getattr(open_source, "rows", None)
+            weights = None if opened is None or into is not None else self._weights_for(opened, write is not None)
+            if weights is None:
+                session = stack.enter_context(self._engine.session("read" if into is None else "write"))
                 stored, opened = self._stored(session), open_source(session)
-                if incremental and id_mode(opened) == "none":
-                    raise SourceError("scoring incrementally needs an id column")
-                predictions.check_kept(opened, scoring)
-                opened = source_options.numbered_if_no_ids(opened)
-                if destination is not None:
-                    store = session.own_into() or predict_into
-                    counts = store(session, self._engine.schema, stored, opened, scoring, destination)
-                elif write is not None:
-                    counts = {
-                        "scored": predictions.written(predictions.tables(session, stored, opened, scoring), write)
-                    }
+            if incremental and id_mode(opened) == "none":
+                raise SourceError("scoring incrementally needs an id column")
+            predictions.check_kept(opened, scoring)
+            opened = source_options.numbered_if_no_ids(opened)
+            if destination is not None:
+                store = session.own_into() or predict_into
+                counts = store(session, self._engine.schema, stored, opened, scoring, destination)
+            else:
+                if weights is not None:
+                    tables = predictions.in_memory(weights, opened, scoring)
                 else:
-                    collected = predictions.collected(predictions.tables(session, stored, opened, scoring), source)
+                    tables = predictions.tables(session.predict(self.name, opened, scoring), stored, opened, scoring)
+                if write is None:
+                    collected = predictions.collected(tables, source)
+                else:
+                    counts = {"scored": predictions.written(tables, write)}
         advice.warn(notes := advice.on_source(opened))
         if into is None and output is None:
             return collected
         place = into or ("" if callable(output) else str(output))
         return ScoringReport(self._engine.name, self.name, place, **counts, notes=notes)
+
+    def scorer(self, refresh: float | None = None) -> Scorer:
+        """The model's weights in this process, which score with no connection.
+
+        With `refresh`, a thread looks for a changed model once in so many seconds.
+        """
+        if refresh is not None:
+            if isinstance(refresh, bool) or not isinstance(refresh, Real) or not 0 < refresh < threading.TIMEOUT_MAX:
+                raise SettingError(f"refresh must be a number of seconds above 0, not {refresh!r}")
+            if self._engine.is_on_callers_connection:
+                raise SettingError("refresh runs in a thread, which cannot share your connection: give a path or a URL")
+        loaded = LoadedModels(self._engine) if self._engine.is_on_callers_connection else self._loaded
+        scorer = Scorer(loaded.current(self.name))
+        if refresh is not None:
+            keep_fresh(scorer, partial(loaded.current, self.name), float(refresh))
+        return scorer
 
     def stream(
         self,
@@ -295,7 +348,7 @@ class Model:
 
     def copy(self, target: str, *, replace: bool = False) -> Model:
         """Freeze the model under another name. With `replace`, it takes the place of a live one atomically."""
-        copied = Model(self._engine, target)
+        copied = Model(self._engine, self._loaded, target)
         self._run("write", lifecycle.copy, target=target, replace=replace)
         return copied
 
@@ -317,6 +370,7 @@ class Model:
             found = session.run(checks._verify, model=self.name)
             if repair:
                 session.run(checks._repair, model=self.name)
+            found += session.check_table(self.name, repair)
         return Records(("part", "mismatches"), sorted(found, key=lambda row: row["part"]))
 
     def drop(self) -> None:
@@ -360,10 +414,20 @@ class Model:
             rows = session.run(definition, model=self.name, **arguments)
             return typed_records(self._stored(session), _COLUMNS[definition].split(), rows)
 
-    def _predict_text(self, text: str | None, scoring: Scoring) -> Records:
+    def _weights_for(self, rows: Rows, is_streamed: bool) -> Weights | None:
+        """If these documents are better scored without going to the database."""
+        if not self._engine.scores_in_memory:
+            return self._loaded.if_faster(self.name, predictions.first_bytes(rows))
+        # A late id of another type makes them all text. To know that before any is written, the database holds them.
+        return None if is_streamed and rows.id_type != "text" else self._loaded.current(self.name)
+
+    def _predict_text(self, text: str | None, scoring: Scoring) -> Any:
+        if (weights := self._loaded.if_faster(self.name, len(text or ""))) is not None:
+            return Scorer(weights).predict(text, top=scoring.top, min_probability=scoring.min_probability)
         with self._engine.session("read", one_statement=True) as session:
             rows = session.predict_text(self.name, predictions.storable(text), scoring)
-        return typed_records(rows[0], scoring.columns, rows)
+        records = typed_records(rows[0], scoring.columns, rows)
+        return records[0] if scoring.top is None else records
 
 
 _COLUMNS: dict[Definition, str] = {

@@ -2,18 +2,20 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 lazy import pyarrow as pa
 lazy import pyarrow.compute as pc
 
-from nbsql.engines.base import Row, Scoring, Session, Source, kept_names
+from nbsql.engines.base import Scoring, Source, kept_names
 from nbsql.errors import OutputError, SettingError, SourceError
 from nbsql.io.readers import Rows, frames, typed
 from nbsql.io.readers.paths import is_among, looks_like_data_file
 from nbsql.io.writers import open_output
 from nbsql.results import Records
+lazy from nbsql.in_memory.weights import Weights
 
 
 def is_one_text(source: Any) -> bool:
@@ -44,11 +46,24 @@ def check_kept(source: Source, scoring: Scoring) -> None:
         taken.add(name.lower())
 
 
-def tables(session: Session, model: Row, source: Source, scoring: Scoring) -> Iterator[pa.Table]:
+def first_bytes(rows: Rows) -> int:
+    """The size of the first batch, which is left to be read."""
+    first = list(islice(rows.batches, 1))
+    rows.batches = chain(first, rows.batches)
+    return sum(batch.nbytes for batch in first)
+
+
+def in_memory(weights: Weights, rows: Rows, scoring: Scoring) -> Iterator[pa.Table]:
+    return tables(weights.predict(rows.batches, scoring.top, scoring.min_probability), weights.model, rows, scoring)
+
+
+def tables(
+    scored: Iterator[pa.Table], model: Mapping[str, Any], source: Source, scoring: Scoring
+) -> Iterator[pa.Table]:
     """At least one table, with ids and labels in their own types and kept columns under their own names."""
     names = ["position", "id", *scoring.columns, *kept_names(source)]
     empty = True
-    for table in session.predict(model["model"], source, scoring):
+    for table in scored:
         empty = False
         table = table.set_column(2, "label", typed(table["label"], model["label_type"]))
         if isinstance(source, Rows):

@@ -13,7 +13,7 @@ PACKAGE = Path(__file__).parents[1] / "nbsql"
 LAYERS = [
     {"errors", "plurals", "settings", "value_types"},
     {"sql"},
-    {"io"},
+    {"io", "in_memory"},
     {"engines", "display"},
     {"predictions", "evaluations", "source_options", "advice", "exports", "results", "scorer"},
     {"database", "model", "report"},

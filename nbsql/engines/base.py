@@ -51,6 +51,10 @@ class Scoring:
                 if not isinstance(value, number):
                     raise SettingError(f"{name} must be a {'whole ' if kind is int else ''}number, not {value!r}")
                 object.__setattr__(self, name, kind(max(min(float(value), 2**31 - 1), -(2**31))))
+        if self.top is not None and self.top < 1:
+            raise SettingError(f"top must be at least 1, not {self.top}")
+        if self.min_probability is not None and not 0 <= self.min_probability <= 1:
+            raise SettingError(f"min_probability must be from 0 to 1, not {self.min_probability:g}")
 
     @property
     def columns(self) -> list[str]:
@@ -130,9 +134,21 @@ class Session(ABC):
     def unfollow(self, model: str) -> None:
         raise NotImplementedError
 
+    def catch_up(self, model: str) -> Row:
+        raise NotImplementedError
+
+    def check_table(self, model: str, repair: bool) -> list[Row]:
+        """A further part of `check`, for a model that follows a table."""
+        return []
+
     def arrow(self, definition: Definition, /, **arguments: Any) -> pa.Table:
         """`run`, for a large result."""
         return pa.Table.from_pylist(self.run(definition, **arguments))
+
+    def weights(self, model: str) -> pa.Table:
+        """The model's rows of the view `weights`."""
+        types = {"label": pa.string(), "term": pa.string(), "weight": pa.float64(), "term_weight": pa.float64()}
+        return pa.Table.from_pylist(self.view("weights", model), pa.schema(types))
 
 
 class Engine(ABC):
@@ -141,6 +157,13 @@ class Engine(ABC):
     schema: str
     name: str
     """How messages name the database. It holds no password."""
+    is_on_callers_connection = False
+    scores_in_memory = False
+    """It runs in this process, so nothing is gained by sending it documents to score."""
+
+    def stamp(self) -> object:
+        """A value that every write changes, if there is one that costs far less than a query."""
+        return None
 
     @abstractmethod
     def session(self, access: Access, *, one_statement: bool = False) -> AbstractContextManager[Session]:

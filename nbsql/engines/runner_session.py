@@ -49,8 +49,7 @@ class RunSession[AnyRunner: Runner](Session):
         return self.run(one_text._predict_text, model=model, text=text, **asdict(scoring))
 
     def _start(self, model: str, scoring: Scoring) -> Row:
-        """Check the model and the options, and bind them for the queries of `bulk`."""
-        self.run(bulk._check_options, **asdict(scoring))
+        """Check the model, and bind it and the options for the queries of `bulk`."""
         [stored] = self.run(lookup._model, model=model, for_scoring=True)
         self._runner.bind("model", MODELS.columns, stored)
         self._runner.bind("options", bulk.OPTION_TYPES, asdict(scoring))

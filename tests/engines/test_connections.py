@@ -187,10 +187,8 @@ def test_a_write_from_an_output_function_works_or_is_refused_at_once(place, trai
 
     if place.engine == "duckdb":
         with pytest.raises(nbsql.DatabaseError, match="inside another verb"):
-            trained.predict(["aa"], output=learn)
-        trained.train(["cc"], ["z"])
-    else:
-        trained.predict(["aa"], output=learn)
+            trained.predict(query="SELECT 'aa' AS text", output=learn)
+    trained.predict(["aa"], output=learn)
     assert trained.info().documents == 3
 
 

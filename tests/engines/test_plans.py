@@ -8,7 +8,6 @@ import psycopg
 import pytest
 
 import nbsql
-from nbsql.engines.duckdb.runner import DuckRunner
 
 LARGE = ("_counts", "_documents", "_occurrences")
 
@@ -114,23 +113,6 @@ def term_joins(node):
         yield node
     for child in node["children"]:
         yield from term_joins(child)
-
-
-@pytest.mark.engines("duckdb")
-def test_the_hash_join_builds_on_the_weights(place, monkeypatch):
-    model, plans = place.db.model("m"), []
-    model.train(documents(1000))
-    run = DuckRunner.arrow
-
-    def explained(runner, sql):
-        plans.append(json.loads(runner.execute(f"EXPLAIN (FORMAT JSON) {sql}")[0][1]))
-        return run(runner, sql)
-
-    monkeypatch.setattr(DuckRunner, "arrow", explained)
-    model.predict([text for _, _, text in documents(3000, seed=1)])
-
-    [join] = term_joins(plans[0][0])
-    assert "nbsql_wide_weights" in json.dumps(join["children"][1])
 
 
 @pytest.mark.engines("duckdb")

@@ -144,6 +144,7 @@ def test_every_scorer_reads_the_view_weights(new_place):
     assert answers() == {"x"}
     new_place.sql("CREATE TABLE wrong AS SELECT model, label, term, -weight AS weight, term_weight FROM nbsql.weights")
     new_place.sql("CREATE OR REPLACE VIEW nbsql.weights AS SELECT * FROM wrong")
+    new_place.sql("UPDATE nbsql._models SET version = version + 1")
     assert answers() == {"y"}
 
 

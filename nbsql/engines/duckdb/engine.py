@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -18,6 +19,7 @@ from nbsql.engines.duckdb.dialect import DIALECT
 from nbsql.engines.duckdb.files import INHERITED, MEMORY, InMemory, SharedFile, shared_file
 from nbsql.engines.duckdb.runner import DuckRunner
 from nbsql.engines.duckdb.session import DuckSession
+from nbsql.engines.loaded_models import LoadedModels
 from nbsql.errors import ConflictError, DatabaseError
 from nbsql.sql.compiler.templates import fill
 lazy from nbsql.engines.duckdb import definitions
@@ -38,8 +40,11 @@ END
 
 
 class DuckEngine(Engine):
+    scores_in_memory = True
+
     def __init__(self, database: Target, schema: str) -> None:
         self.schema = schema
+        self.loaded = LoadedModels(self, terms_a_call=100_000)
         self._target = database
         self._file: SharedFile | InMemory | None = None
         self._path: str | None = None
@@ -59,6 +64,21 @@ class DuckEngine(Engine):
         """Looked up for each verb: a link may have come to lead elsewhere, or the process may have forked."""
         file = self._file = self._file if self._path is None else shared_file(self._path, self._config)
         return file
+
+    def stamp(self) -> object:
+        """A commit either changes the file or leaves a log beside it. To open the file would release its lock."""
+        if self._path is None or os.path.exists(f"{os.path.realpath(self._path)}.wal"):
+            return None
+        now = time.time_ns()
+        try:
+            status = os.stat(self._path)
+        except OSError:
+            return None
+        # A file's times move in ticks, so a write within the same tick as the last one would leave them as they are.
+        tick = 20_000_000 if status.st_mtime_ns % 10**9 else 2 * 10**9
+        if now - max(status.st_mtime_ns, status.st_ctime_ns) < tick:
+            return None
+        return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
     def _require_file(self) -> None:
         if self._path is not None and not os.path.exists(self._path):
@@ -124,7 +144,7 @@ class DuckEngine(Engine):
                 self._install(runner)
             else:
                 revisions.require_head(revision, self.name, self.schema)
-            yield DuckSession(runner)
+            yield DuckSession(runner, self.loaded)
 
     def _revision(self, runner: DuckRunner) -> str | None:
         found = runner.fetch(

@@ -1,15 +1,16 @@
 """The verbs within one DuckDB transaction."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from typing import Any
 
 lazy import pyarrow as pa
 
 from nbsql.engines.base import Row, Scoring, Source, kept_names, quoted, split_name
-from nbsql.engines.duckdb import scoring as bulk
 from nbsql.engines.duckdb import sources
 from nbsql.engines.duckdb.dialect import DIALECT
 from nbsql.engines.duckdb.runner import DuckRunner
+from nbsql.engines.loaded_models import LoadedModels
 from nbsql.engines.plain_sql import plain_sql
 from nbsql.engines.runner_session import RunSession, Staged
 from nbsql.io.readers.rows import Rows
@@ -19,14 +20,25 @@ from nbsql.sql.scoring.bulk import MODEL, SOURCE_TYPES
 from nbsql.sql.training import labels
 from nbsql.sql.tuning import held_out, metrics
 from nbsql.value_types import sql_type
+lazy from nbsql.in_memory.weights import Weights
 
 _LABELLED = t"SELECT * REPLACE (actual AS label) FROM ({labels.as_in_model(SOURCE, MODEL.model_id)})"
 _TRAINED = t"""
     SELECT position, label, trained_key FROM ({held_out.with_trained_key(SOURCE, MODEL.model_id)})
     WHERE trained_key IS NOT NULL"""
+_TALLY = metrics.tally(t"(SELECT *, label AS predicted FROM nbsql_scored)")
 
 
 class DuckSession(RunSession[DuckRunner]):
+    def __init__(self, runner: DuckRunner, loaded: LoadedModels) -> None:
+        super().__init__(runner)
+        self._loaded = loaded
+        self._has_terms = False
+
+    def weights(self, model: str) -> pa.Table:
+        rows = f"{self._runner.table('weights')} WHERE model = {DIALECT.quote_text(model)}"
+        return self._runner.arrow(f"SELECT label, term, weight, term_weight FROM {rows}")
+
     def arrow(self, definition: Definition, /, **arguments: Any) -> pa.Table:
         with self._runner.result(DIALECT.routine(definition), arguments) as sql:
             assert sql is not None
@@ -74,23 +86,38 @@ class DuckSession(RunSession[DuckRunner]):
     def _stage(self, source: Source, digests: bool = False) -> Staged:
         staged = sources.stage(self._runner, source)
         self._runner.bind("source", SOURCE_TYPES, {"has_terms": staged.has_terms})
+        self._has_terms = staged.has_terms
         return staged
 
     def predict_text(self, model: str, text: str | None, scoring: Scoring) -> list[Row]:
         self._runner.ascii_only = text is None or text.isascii()
         return super().predict_text(model, text, scoring)
 
+    def _scored(self, weights: Weights, scoring: Scoring, columns: str = "") -> Generator[str]:
+        """Score the staged source in memory, a part at a time. Gives FROM items of the predictions with their rows."""
+        runner, source = self._runner, self._runner.stages["source"]
+        content = "terms, counts" if self._has_terms else "text"
+        for batches in runner.batches("source", row_bytes=64 * min(scoring.top or 1, len(weights))):
+            part = f"(FROM {source} WHERE position BETWEEN {batches[0].low} AND {batches[-1].high})"
+            documents = runner.arrow(f"SELECT position, {content}{columns} FROM {part}")
+            tables = list(weights.predict(documents.to_batches(), scoring.top, scoring.min_probability))
+            runner.native.register("nbsql_scored", pa.concat_tables(tables) if tables else _nothing_scored())
+            try:
+                yield f"nbsql_scored AS scored JOIN {part} AS source USING (position)"
+            finally:
+                runner.native.unregister("nbsql_scored")
+
     def predict(self, model: str, source: Source, scoring: Scoring) -> Iterator[pa.Table]:
-        self._start(model, scoring)
+        weights = self._loaded.within(self, model)
         self._stage(source)
         id = "id" if isinstance(source, Rows) else "position" if source.columns.id is None else "given_id"
         kept = "".join(f", kept_{index}" for index in range(len(kept_names(source))))
-        shape: bulk.Shape = "best" if scoring.top is None else "top"
-        for statement in bulk.statements(self._runner, shape, f"{id} AS given{kept}"):
-            yield self._runner.arrow(
-                f"SELECT position, given AS id, * EXCLUDE (position, given) FROM ({statement}) "
-                f"ORDER BY position{'' if scoring.top is None else ', rank'}"
-            )
+        with closing(self._scored(weights, scoring)) as parts:
+            for part in parts:
+                yield self._runner.arrow(
+                    f"SELECT position, {id} AS id, {_predicted(scoring)}{kept} FROM {part} "
+                    f"ORDER BY position{'' if scoring.top is None else ', rank'}"
+                )
 
     def tally(self, model: str, source: Source) -> list[Row]:
         self._start(model, Scoring())
@@ -101,7 +128,8 @@ class DuckSession(RunSession[DuckRunner]):
         [held] = runner.fetch(f"SELECT list(trained_key) AS keys, list(label) AS actual FROM {trained}")
         if held["keys"]:
             runner.stages["source"] = f"(FROM {runner.stages['source']} ANTI JOIN {trained} USING (position))"
-        rows = [row for statement in bulk.statements(runner, "tally") for row in runner.fetch(statement)]
+        parts = self._scored(self._loaded.within(self, model), Scoring(), ", label AS actual")
+        rows = [row for _ in parts for row in runner.fetch(runner.sql(_TALLY))]
         return [*rows, *(self.run(metrics._held_out_tally, model=model, **held) if held["keys"] else ())]
 
     def scorable(self, source: Source) -> str:
@@ -112,12 +140,12 @@ class DuckSession(RunSession[DuckRunner]):
         return f"({rows})" if source.columns.id is not None else f"(SELECT * REPLACE (position AS given_id) {rows})"
 
     def score(self, model: str, scorable: str, scoring: Scoring, subset: bool) -> str:
-        runner, stored = self._runner, self._start(model, scoring)
+        runner, weights = self._runner, self._loaded.within(self, model)
         source = runner.stages["source"] = runner.stage("due", f"FROM {scorable}") if subset else scorable
         kept = "".join(f", {name}" for name, _ in self.describe(f"FROM {source}") if name.startswith("kept_"))
-        table = None
-        columns = f"given_id AS id, CAST({stored['version']} AS BIGINT) AS model_version, digest AS text_digest{kept}"
-        for rows in bulk.statements(runner, "best" if scoring.top is None else "top", columns):
+        table, version = None, f"CAST({weights.model['version']} AS BIGINT) AS model_version"
+        for part in self._scored(weights, scoring):
+            rows = f"SELECT given_id AS id, {_predicted(scoring)}, {version}, digest AS text_digest{kept} FROM {part}"
             if table is None:
                 table = runner.stage("scored", rows)
             else:
@@ -127,3 +155,13 @@ class DuckSession(RunSession[DuckRunner]):
 
     def scoring_sql(self, model: Row, source: Source, scoring: Scoring) -> str:
         return plain_sql(DIALECT, self._runner.table, model, source, scoring)
+
+
+def _predicted(scoring: Scoring) -> str:
+    return ", ".join(f"scored.{name}" for name in scoring.columns)
+
+
+def _nothing_scored() -> pa.Table:
+    types = dict.fromkeys(("probability", "log_score", "actual_probability"), pa.float64()) | {"rank": pa.int32()}
+    types |= dict.fromkeys(("position", "known_terms"), pa.int64()) | dict.fromkeys(("label", "actual"), pa.string())
+    return pa.schema(types).empty_table()

@@ -12,7 +12,7 @@ BARRIER = "\ufe00"
 @cache
 def classes() -> dict[str, str]:
     """The classes of scripts/write_unicode_ranges.py, since ``\\w`` and ``[[:alnum:]]`` differ by engine and locale."""
-    found = {}
+    found = {"half_flag": "[\U0001f1e6-\U0001f1ff]"}
     for line in files("nbsql.sql.model").joinpath("unicode_ranges.txt").read_text().splitlines()[1:]:
         name, *spans = line.split()
         ends = (dict.fromkeys(chr(int(point, 16)) for point in span.split("-")) for span in spans)
@@ -20,9 +20,15 @@ def classes() -> dict[str, str]:
     return found
 
 
+def spans(name: str) -> list[range]:
+    """The code points of a class."""
+    ends = re.findall("(.)(?:-(.))?", classes()[name][1:-1])
+    return [range(ord(first), ord(last or first) + 1) for first, last in ends]
+
+
 def word_pattern() -> str:
     """A word, a run of a script that has no spaces, a flag or an emoji, in a text that is folded."""
-    return "{letter}{letter_or_mark}*|{unspaced}+|[\U0001f1e6-\U0001f1ff]{{2}}|{emoji}".format_map(classes())
+    return "{letter}{letter_or_mark}*|{unspaced}+|{half_flag}{{2}}|{emoji}".format_map(classes())
 
 
 def compatible_form(character: str) -> str:
@@ -33,9 +39,8 @@ def compatible_form(character: str) -> str:
 @cache
 def folds() -> dict[str, str]:
     """What full folding makes of each character for which an engine's lower() and NFC are not enough."""
-    listed, ignored, recent = (classes()[name] for name in ("folded", "dropped_by_full", "recently_combining"))
-    spans = ((ord(first), ord(last or first)) for first, last in re.findall("(.)(?:-(.))?", listed[1:-1]))
-    characters = [chr(point) for first, last in spans for point in range(first, last + 1)]
+    ignored, recent = classes()["dropped_by_full"], classes()["recently_combining"]
+    characters = [chr(point) for span in spans("folded") for point in span]
     forms = re.sub(ignored, "", "|".join(map(compatible_form, characters)))
     # Only some engines would reorder or compose a recent character, so none may.
     forms = unicodedata.normalize("NFC", re.sub(recent, rf"{BARRIER}\g<0>{BARRIER}", forms))

@@ -62,8 +62,8 @@ def _normalized(text: Expr) -> Expr:
 def _folded(text: Expr, folding: Expr) -> Expr:
     """Both foldings begin by blanking what Unicode 17 leaves unassigned, which a later engine might lower or move."""
     assigned = _replace_class(text, "unassigned", " ")
-    basic = _replace_class(
-        _lower(_normalized(_replace_class(assigned, "dropped_by_basic", ""))), "unknown_to_basic", " "
+    basic = _lower(
+        _normalized(_replace_class(_replace_class(assigned, "dropped_by_basic", ""), "unknown_to_basic", " "))
     )
     tables = (
         "".join(f"{c}={form}|" for c, form in folds.items()) for folds in (characters.folds(), characters.beyond_nfkc())

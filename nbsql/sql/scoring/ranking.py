@@ -14,7 +14,8 @@ TIE = 1e-9
 _UNDERFLOW = -690
 """PostgreSQL raises an error where a double underflows, and this leaves room to divide."""
 
-NEARLY_PROBABILITY = "probability + 1e-12"
+ROUNDING = 1e-12
+NEARLY_PROBABILITY = f"probability + {ROUNDING}"
 """To compare with min_probability, which a probability reaches if it falls short only by rounding."""
 
 PREDICTION = "label text, probability double, known_terms bigint, rank integer, log_score double"

@@ -1,0 +1,192 @@
+"""One version of a model's weights, joined to documents as `sql.scoring.join` does and ranked as `ranking` does."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy import sparse
+
+from nbsql.in_memory import counts
+from nbsql.in_memory.counts import Array
+from nbsql.in_memory.tokeniser import Tokeniser
+from nbsql.sql.scoring.ranking import ROUNDING, TIE
+from nbsql.value_types import parsed
+
+_DENSE_CELLS, _DENSE_CELLS_A_WEIGHT = 2**20, 16
+"""A dense matrix is faster, and is used where it is small or not much larger than the weights that are not zero."""
+_PIECE_BYTES, _PIECE_SCORES = 2**21, 2**19
+"""How much a thread works on at a time, which bounds the memory."""
+_FEW_BYTES = 2**15
+_FEW_TERMS = 256
+_ONES = [np.ones(size) for size in range(_FEW_TERMS + 1)]
+_NEGLIGIBLE = -700.0
+"""e to a lower power is as good as 0, and many times slower to compute."""
+
+
+class Weights:
+    """It never changes, so threads share it."""
+
+    def __init__(self, model: Mapping[str, Any], labels: list[dict[str, Any]], weights: pa.Table) -> None:
+        """From the model's row, and its rows in the views `label_weights` and `weights`."""
+        self.model = model
+        self._tokeniser = Tokeniser(model)
+        labels = sorted(labels, key=lambda row: row["label"])
+        self._labels = pa.array([row["label"] for row in labels], pa.string())
+        self._typed_labels = [parsed(row["label"], model["label_type"]) for row in labels]
+        self._intercepts, self._label_weights = np.array([(r["intercept"], r["label_weight"]) for r in labels]).T.copy()
+        terms = weights["term"].combine_chunks().dictionary_encode()
+        self._vocabulary = dict(zip(terms.dictionary.to_pylist(), range(len(terms.dictionary)), strict=True))
+        rows, places = terms.indices.to_numpy(), pc.index_in(weights["label"], self._labels).to_numpy()
+        self._term_weights = np.zeros(len(self._vocabulary))
+        self._term_weights[rows] = weights["term_weight"].to_numpy()
+        shape = len(self._vocabulary), len(labels)
+        self._matrix: Any = sparse.csr_array((weights["weight"].to_numpy(), (rows, places)), shape)
+        self._is_dense = shape[0] * shape[1] <= max(_DENSE_CELLS, _DENSE_CELLS_A_WEIGHT * len(weights))
+        if self._is_dense:
+            self._matrix = self._matrix.toarray()
+            self._matrix += self._label_weights
+            self._matrix += self._term_weights[:, None]
+        self._weighting = "binary" if model["event_model"] == "bernoulli" else model["weighting"]
+        self._only_adds = self._is_dense and self._weighting not in ("binary", "log")
+
+    # What the SQL computes for each document, and so cannot be read from a view.
+
+    def _values(self, counts: Array) -> Array:
+        """`estimates.term_value`"""
+        return (
+            np.log1p(counts) if self._weighting == "log" else np.sign(counts) if self._weighting == "binary" else counts
+        )
+
+    def _scores(self, evidence: Array, values: Array, total: Any) -> Array:
+        """`join.score`, in place. `total` adds up a number for each term over each document."""
+        if self._weighting == "log":
+            squares = total(values * values)
+            evidence /= np.sqrt(np.where(squares > 0, squares, 1))
+        evidence += self._intercepts
+        return evidence
+
+    def _log_odds(self, differences: Array, length: Any) -> Array:
+        """`ranking.log_odds`, from each score less the best."""
+        if (temperature := self.model["temperature"]) is None:
+            return differences
+        softening = temperature * np.maximum(length, 1.0) ** self.model["length_exponent"]
+        return (-differences) ** self.model["gap_exponent"] / -softening  # type: ignore[no-any-return]
+
+    # One text. Each call of NumPy costs about a microsecond, so there are as few as can be.
+
+    def _text_scores(self, text: str) -> tuple[Array, int, int]:
+        """With the text's known_terms and length."""
+        rows = [row for row in map(self._vocabulary.get, self._tokeniser.terms(text)) if row is not None]
+        if self._only_adds and len(rows) <= _FEW_TERMS:
+            return _ONES[len(rows)].dot(self._matrix.take(rows, 0)) + self._intercepts, len(set(rows)), len(rows)
+        counted = Counter(rows)
+        known, values = np.fromiter(counted, np.intp), self._values(np.fromiter(counted.values(), float))
+        if self._is_dense:
+            evidence = values.dot(self._matrix.take(known, 0))
+        else:
+            starts, ends = self._matrix.indptr[known], self._matrix.indptr[known + 1]
+            sizes = ends - starts
+            cells = np.arange(sizes.sum()) + (ends - sizes.cumsum()).repeat(sizes)
+            own = np.bincount(self._matrix.indices[cells], self._matrix.data[cells] * values.repeat(sizes), len(self))
+            evidence = own + values.sum() * self._label_weights + values.dot(self._term_weights[known])
+        return self._scores(evidence, values, np.sum), len(known), len(rows)
+
+    def best(self, text: str, min_probability: float | None) -> tuple[Any, float, int]:
+        """The label in its own type, the probability and known_terms."""
+        scores, known_terms, length = self._text_scores(text)
+        best = scores.item(scores.argmax())
+        scores -= best
+        place = (scores > -TIE * max(abs(best), 1)).argmax()
+        odds = np.exp(self._log_odds(scores, length))
+        probability = odds.item(place) / float(np.add.reduce(odds))
+        is_sure = min_probability is None or probability + ROUNDING >= min_probability
+        return self._typed_labels[place] if is_sure else None, probability, known_terms
+
+    def likeliest(self, text: str, top: int, min_probability: float | None) -> list[tuple[Any, ...]]:
+        """The same for each of the top labels, with rank and log_score."""
+        scores, known_terms, length = self._text_scores(text)
+        [places], [probabilities] = self._ranked(scores[None], length, top)
+        return [
+            (self._typed_labels[place] if p + ROUNDING >= (min_probability or 0) else None, p, known_terms, rank, score)
+            for rank, (place, p, score) in enumerate(
+                zip(places, probabilities[places].tolist(), scores[places].tolist(), strict=True), start=1
+            )
+        ]
+
+    # Many documents.
+
+    def __len__(self) -> int:
+        """The number of labels."""
+        return len(self._intercepts)
+
+    def _ranked(self, scores: Array, lengths: Any, top: int) -> tuple[Array, Array]:
+        """For each row of scores, the places of the top labels, and the probabilities of all."""
+        best = np.take_along_axis(scores, scores.argmax(1, keepdims=True), 1)
+        differences, tolerance = scores - best, TIE * np.maximum(abs(best), 1)
+        if top == 1:
+            places = (differences > -tolerance).argmax(1, keepdims=True)
+        else:
+            behind = np.floor(differences / -tolerance).astype(np.int64) * len(self) + np.arange(len(self))
+            places = np.sort(np.partition(behind, min(top, len(self)) - 1)[:, :top]) % len(self)
+        odds = self._log_odds(differences, lengths)
+        np.exp(np.maximum(odds, _NEGLIGIBLE, out=odds), out=odds)
+        odds *= 1 / np.einsum("ij->i", odds)[:, None]
+        return places, odds
+
+    def _predicted(self, documents: pa.RecordBatch, top: int | None, min_probability: float | None) -> pa.Table:
+        names = documents.schema.names
+        if "terms" in names:
+            matrix = counts.of_terms(documents["terms"], documents["counts"], self._vocabulary)
+        else:
+            matrix = counts.of_texts(documents["text"], self._tokeniser, self._vocabulary)
+
+        def total(of_terms: Array | None) -> Array:
+            return np.bincount(matrix.indices, of_terms, len(documents))[:, None]
+
+        known_terms, lengths, matrix.data = total(None), total(matrix.data), self._values(matrix.data)
+        evidence = matrix @ self._matrix if self._is_dense else (matrix.tocsr() @ self._matrix).toarray()
+        if not self._is_dense:
+            evidence += total(matrix.data) * self._label_weights + (matrix @ self._term_weights)[:, None]
+        scores = self._scores(evidence, matrix.data, total)
+        places, probabilities = self._ranked(scores, lengths, top or 1)
+        rows, ranks = np.indices(places.shape).reshape(2, -1)
+        places = places.ravel()
+        probability = probabilities[rows, places]
+        columns = {
+            "label": self._labels.take(pa.array(places, mask=probability + ROUNDING < (min_probability or 0))),
+            "probability": probability,
+            "known_terms": known_terms[rows, 0],
+        }
+        if top is not None:
+            columns |= {"rank": ranks.astype(np.int32) + 1, "log_score": scores[rows, places]}
+        if "actual" in names:
+            actual = pc.index_in(documents["actual"], self._labels).fill_null(-1).to_numpy()[rows]
+            columns["actual_probability"] = probabilities[rows, actual] * (actual >= 0)
+        carried = documents.select([n for n in names if n in ("position", "id", "actual") or n.startswith("kept_")])
+        carried = carried if top is None else carried.take(rows)
+        given = dict(zip(carried.schema.names, carried.columns, strict=True))
+        return pa.table({name: given.pop(name) for name in ("position", "id") if name in given} | columns | given)
+
+    def predict(
+        self, batches: Iterable[pa.RecordBatch], top: int | None = None, min_probability: float | None = None
+    ) -> Iterator[pa.Table]:
+        """As `Session.predict`, from batches like those of `Rows`. A column `actual` adds `actual_probability`."""
+        threads = os.process_cpu_count() or 1
+
+        def pieces() -> Iterator[pa.RecordBatch]:
+            for batch in filter(len, batches):
+                wanted = max(batch.nbytes / _PIECE_BYTES, len(batch) * len(self) / _PIECE_SCORES)
+                count = min(len(batch), max(int(wanted) + 1, min(threads, batch.nbytes // _FEW_BYTES)))
+                yield from (batch[a:b] for a, b in pairwise(len(batch) * n // count for n in range(count + 1)))
+
+        # A pool for each call, since a forked process would lack the threads of one that was kept.
+        with ThreadPoolExecutor(workers := min(threads, 8)) as pool:
+            job = partial(self._predicted, top=top, min_probability=min_probability)
+            yield from pool.map(job, pieces(), buffersize=4 * workers)
