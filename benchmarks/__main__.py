@@ -4,12 +4,13 @@ from pathlib import Path
 import click
 from support.postgres import PostgresServer
 
-from benchmarks import accuracy, bulk, chart, follow_cost, memory, papers, small, storage, tuning, verbs
+from benchmarks import accuracy, bulk, chart, follow_cost, memory, papers, serving, small, storage, tuning, verbs
 from benchmarks.harness import Bench
 
 SUITES = {
     "duckdb": bulk.on_duckdb,
     "postgres": bulk.on_postgres,
+    "serving": serving.run,
     "small": small.run,
     "follow": follow_cost.run,
     "tuning": tuning.run,

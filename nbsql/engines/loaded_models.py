@@ -97,4 +97,4 @@ class LoadedModels:
 
 
 def _cost(seen: _Seen) -> float:
-    return _TERMS_FOR_STARTING + (seen.model["vocabulary_size"] if seen.model else 0)  # type: ignore[no-any-return]
+    return _TERMS_FOR_STARTING + (seen.model["vocabulary_size"] if seen.model else 0)

@@ -112,11 +112,11 @@ class Weights:
     def likeliest(self, text: str, top: int, min_probability: float | None) -> list[tuple[Any, ...]]:
         """The same for each of the top labels, with rank and log_score."""
         scores, known_terms, length = self._text_scores(text)
-        [places], [probabilities] = self._ranked(scores[None], length, top)
+        [places], [scores], [odds], [total] = self._ranked(scores[None], length, top)
         return [
             (self._typed_labels[place] if p + ROUNDING >= (min_probability or 0) else None, p, known_terms, rank, score)
             for rank, (place, p, score) in enumerate(
-                zip(places, probabilities[places].tolist(), scores[places].tolist(), strict=True), start=1
+                zip(places, (odds[places] / total).tolist(), scores.tolist(), strict=True), start=1
             )
         ]
 
@@ -126,19 +126,21 @@ class Weights:
         """The number of labels."""
         return len(self._intercepts)
 
-    def _ranked(self, scores: Array, lengths: Any, top: int) -> tuple[Array, Array]:
-        """For each row of scores, the places of the top labels, and the probabilities of all."""
+    def _ranked(self, scores: Array, lengths: Any, top: int) -> tuple[Array, Array, Array, Array]:
+        """For each row of scores: the top labels' places and scores, and every label's odds, with their sum.
+
+        The scores are overwritten, since a new array of that size costs as much as the arithmetic.
+        """
         best = np.take_along_axis(scores, scores.argmax(1, keepdims=True), 1)
-        differences, tolerance = scores - best, TIE * np.maximum(abs(best), 1)
+        differences, tolerance = np.subtract(scores, best, out=scores), TIE * np.maximum(abs(best), 1)
         if top == 1:
             places = (differences > -tolerance).argmax(1, keepdims=True)
         else:
             behind = np.floor(differences / -tolerance).astype(np.int64) * len(self) + np.arange(len(self))
             places = np.sort(np.partition(behind, min(top, len(self)) - 1)[:, :top]) % len(self)
-        odds = self._log_odds(differences, lengths)
+        log_scores, odds = np.take_along_axis(differences, places, 1) + best, self._log_odds(differences, lengths)
         np.exp(np.maximum(odds, _NEGLIGIBLE, out=odds), out=odds)
-        odds *= 1 / np.einsum("ij->i", odds)[:, None]
-        return places, odds
+        return places, log_scores, odds, np.einsum("ij->i", odds)
 
     def _predicted(self, documents: pa.RecordBatch, top: int | None, min_probability: float | None) -> pa.Table:
         names = documents.schema.names
@@ -155,20 +157,20 @@ class Weights:
         if not self._is_dense:
             evidence += total(matrix.data) * self._label_weights + (matrix @ self._term_weights)[:, None]
         scores = self._scores(evidence, matrix.data, total)
-        places, probabilities = self._ranked(scores, lengths, top or 1)
+        places, scores, odds, sums = self._ranked(scores, lengths, top or 1)
         rows, ranks = np.indices(places.shape).reshape(2, -1)
         places = places.ravel()
-        probability = probabilities[rows, places]
+        probability = odds[rows, places] / sums[rows]
         columns = {
             "label": self._labels.take(pa.array(places, mask=probability + ROUNDING < (min_probability or 0))),
             "probability": probability,
             "known_terms": known_terms[rows, 0],
         }
         if top is not None:
-            columns |= {"rank": ranks.astype(np.int32) + 1, "log_score": scores[rows, places]}
+            columns |= {"rank": ranks.astype(np.int32) + 1, "log_score": scores.ravel()}
         if "actual" in names:
             actual = pc.index_in(documents["actual"], self._labels).fill_null(-1).to_numpy()[rows]
-            columns["actual_probability"] = probabilities[rows, actual] * (actual >= 0)
+            columns["actual_probability"] = odds[rows, actual] / sums[rows] * (actual >= 0)
         carried = documents.select([n for n in names if n in ("position", "id", "actual") or n.startswith("kept_")])
         carried = carried if top is None else carried.take(rows)
         given = dict(zip(carried.schema.names, carried.columns, strict=True))
