@@ -4,7 +4,6 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from functools import partial
 from itertools import islice
 from numbers import Real
 from pathlib import Path
@@ -246,7 +245,7 @@ class Model:
         loaded = LoadedModels(self._engine) if self._engine.is_on_callers_connection else self._loaded
         scorer = Scorer(loaded.current(self.name))
         if refresh is not None:
-            keep_fresh(scorer, partial(loaded.current, self.name), float(refresh))
+            keep_fresh(scorer, lambda: loaded.current(self.name), float(refresh))
         return scorer
 
     def stream(

@@ -68,7 +68,8 @@ class Weights:
         """`join.score`, in place. `total` adds up a number for each term over each document."""
         if self._weighting == "log":
             squares = total(values * values)
-            evidence /= np.sqrt(np.where(squares > 0, squares, 1))
+            is_blend = self.model["event_model"] == "blend"
+            evidence /= (squares + 10) ** 0.75 if is_blend else np.sqrt(np.where(squares > 0, squares, 1))
         evidence += self._intercepts
         return evidence
 

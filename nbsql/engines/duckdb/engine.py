@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -44,7 +45,8 @@ class DuckEngine(Engine):
 
     def __init__(self, database: Target, schema: str) -> None:
         self.schema = schema
-        self.loaded = LoadedModels(self, terms_a_call=100_000)
+        # With no cycle, a database in memory is freed as soon as its last model is.
+        self.loaded = LoadedModels(weakref.proxy(self), terms_a_call=100_000)
         self._target = database
         self._file: SharedFile | InMemory | None = None
         self._path: str | None = None
