@@ -31,7 +31,7 @@ def warmed_up(url: str) -> nbsql.Database:
     """With the schema installed and the library loaded, as the peers' imports are not timed either."""
     db = nbsql.connect(url)
     model = db.model("warm")
-    model.train(query="SELECT 1 AS id, 'x' AS label, 'aa' AS text")
+    model.train(query="SELECT * FROM (VALUES (1, 'x', 'aa'), (2, 'y', 'bb')) AS rows (id, label, text)")
     model.predict(["aa"])
     model.drop()
     return db

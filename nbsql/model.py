@@ -32,6 +32,8 @@ lazy from nbsql import exports
 lazy from nbsql.in_memory.weights import Weights
 lazy from nbsql.report import write_report
 
+_FEW_BYTES = 50_000
+
 
 class TrainOptions(SourceOptions, Settings, total=False):
     pass
@@ -415,10 +417,15 @@ class Model:
 
     def _weights_for(self, rows: Rows, is_streamed: bool) -> Weights | None:
         """If these documents are better scored without going to the database."""
+        start = predictions.start(rows)
+        size = sum(batch.nbytes for batch in start)
         if not self._engine.scores_in_memory:
-            return self._loaded.if_faster(self.name, predictions.first_bytes(rows))
+            return self._loaded.if_faster(self.name, size)
         # A late id of another type makes them all text. To know that before any is written, the database holds them.
-        return None if is_streamed and rows.id_type != "text" else self._loaded.current(self.name)
+        if is_streamed and rows.id_type != "text" and len(start) > 1:
+            return None
+        is_few = len(start) == 1 and size < _FEW_BYTES and not rows.has_terms
+        return self._loaded.current(self.name, start[0]["text"].to_pylist() if is_few else None)
 
     def _predict_text(self, text: str | None, scoring: Scoring) -> Any:
         if (weights := self._loaded.if_faster(self.name, len(text or ""))) is not None:

@@ -46,11 +46,11 @@ def check_kept(source: Source, scoring: Scoring) -> None:
         taken.add(name.lower())
 
 
-def first_bytes(rows: Rows) -> int:
-    """The size of the first batch, which is left to be read."""
-    first = list(islice(rows.batches, 1))
+def start(rows: Rows) -> list[pa.RecordBatch]:
+    """The first two batches, which are left to be read."""
+    first = list(islice(rows.batches, 2))
     rows.batches = chain(first, rows.batches)
-    return sum(batch.nbytes for batch in first)
+    return first
 
 
 def in_memory(weights: Weights, rows: Rows, scoring: Scoring) -> Iterator[pa.Table]:

@@ -23,6 +23,7 @@ from hypothesis import strategies as st
 from support.reference import VARIANTS, made_up_documents, train
 
 import nbsql
+from nbsql.engines import loaded_models
 from nbsql.engines.base import Scoring
 from nbsql.in_memory import counts, weights
 from nbsql.in_memory.tokeniser import Tokeniser
@@ -223,6 +224,24 @@ def test_calls_that_each_follow_a_write_load_nothing(trained):
         trained.train(f"new{number}", 3)
         assert trained.classify(f"new{number}") == 3
         assert trained._loaded._seen["m"].weights is None
+
+
+@pytest.mark.engines("duckdb")
+def test_a_few_texts_load_only_their_part_of_a_large_model(model, monkeypatch):
+    monkeypatch.setattr(loaded_models, "_TERMS_FOR_STARTING", 10**6)
+    train_on_fragments(model, ngrams=2, event_model="complement")
+    sources = [["w1 t0x1 Straße", None, " ".join(FRAGMENTS)], [""]]
+    found = [model.predict(texts, top=2) for texts in sources]
+    assert model._loaded._seen["m"].weights is None
+    assert found == [[*map(pytest.approx, model.scorer().predict(texts, top=2))] for texts in sources]
+
+
+def test_ids_are_all_text_if_a_late_one_is():
+    model = nbsql.connect(":memory:").model("m")
+    model.train(["aa", "bb"], ["x", "y"])
+    types = set()
+    model.predict([""] * 140_000, ids=[*range(139_999), "last"], output=lambda table: types.add(table["id"].type))
+    assert types == {pa.string()}
 
 
 def test_a_file_is_opened_only_when_it_has_changed(tmp_path):

@@ -145,8 +145,8 @@ class Session(ABC):
         """`run`, for a large result."""
         return pa.Table.from_pylist(self.run(definition, **arguments))
 
-    def weights(self, model: str) -> pa.Table:
-        """The model's rows of the view `weights`."""
+    def weights(self, model: str, terms: set[str] | None = None) -> pa.Table:
+        """The model's rows of the view `weights`: at least those of these terms, or else all."""
         types = {"label": pa.string(), "term": pa.string(), "weight": pa.float64(), "term_weight": pa.float64()}
         return pa.Table.from_pylist(self.view("weights", model), pa.schema(types))
 

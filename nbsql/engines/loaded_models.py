@@ -1,9 +1,12 @@
 """The weights that a process keeps between calls: when to load them, and telling that they are still current."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 
 from nbsql.engines.base import Engine, Row, Session
 from nbsql.sql.model import lookup
+lazy from nbsql.in_memory.tokeniser import Tokeniser
 lazy from nbsql.in_memory.weights import Weights
 
 _MOST_MODELS = 16
@@ -15,7 +18,7 @@ _TERMS_FOR_STARTING = 5000
 class _Seen:
     """One version of a model."""
 
-    model: Row | None = None
+    model: Row
     weights: Weights | None = None
     stamp: object = None
     """The engine's stamp from before the model was last found unchanged."""
@@ -31,27 +34,28 @@ class LoadedModels:
         self._engine, self._terms_a_call, self._terms_a_byte = engine, terms_a_call, terms_a_byte
         self._seen: dict[str, _Seen] = {}
 
-    def current(self, name: str) -> Weights:
-        """The weights as the database now has them."""
+    def current(self, name: str, texts: Iterable[str | None] | None = None) -> Weights:
+        """The weights as the database now has them. Of a large model, a few texts at first get only what they need."""
         stamp = self._engine.stamp()
         if (seen := self._seen.get(name)) and seen.weights is not None and stamp and seen.stamp == stamp:
             return seen.weights
         with self._engine.session("read") as session:
-            seen = self._see(session, name)
-            if seen.weights is None:
-                rows = session.view("label_weights", name), session.weights(name)
+            seen, terms = self._see(session, name), None
+            if (weights := seen.weights) is None:
+                seen.spent += self._terms_a_call
+                if texts is not None and seen.spent < _cost(seen):
+                    terms = {*chain.from_iterable(map(Tokeniser(seen.model).terms, filter(None, texts)))}
+                rows = session.view("label_weights", name), session.weights(name, terms)
         # After the session, so that a file is held no longer than it takes to read.
-        if seen.weights is None:
-            assert seen.model is not None
-            seen.weights = Weights(seen.model, *rows)
-        seen.stamp = stamp
-        return seen.weights
+        weights = Weights(seen.model, *rows) if weights is None else weights
+        if terms is None:
+            seen.weights, seen.stamp = weights, stamp
+        return weights
 
     def within(self, session: Session, name: str) -> Weights:
         """The weights as this transaction sees them."""
         seen = self._see(session, name)
         if seen.weights is None:
-            assert seen.model is not None
             seen.weights = Weights(seen.model, session.view("label_weights", name), session.weights(name))
         return seen.weights
 
@@ -64,7 +68,7 @@ class LoadedModels:
         engine = self._engine
         if not self._terms_a_call:
             return None
-        seen, stamp = self._seen.get(name) or self._keep(name, _Seen()), engine.stamp()
+        seen, stamp = self._seen.get(name) or self._keep(name, _Seen({})), engine.stamp()
         if seen.weights is not None and stamp and seen.stamp == stamp:
             return seen.weights
         spent = seen.spent + text_bytes * self._terms_a_byte
@@ -97,4 +101,4 @@ class LoadedModels:
 
 
 def _cost(seen: _Seen) -> float:
-    return _TERMS_FOR_STARTING + (seen.model["vocabulary_size"] if seen.model else 0)
+    return _TERMS_FOR_STARTING + int(seen.model.get("vocabulary_size", 0))

@@ -1,6 +1,7 @@
 """Running routines on DuckDB."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import lru_cache
 from itertools import compress, count
 from string.templatelib import Template
@@ -72,6 +73,22 @@ class DuckRunner(Runner):
         table = self._temporary.setdefault(name, f"temp.main.nbsql_{name}_{next(_numbers)}")
         self.execute(f"CREATE OR REPLACE TEMP TABLE {table} AS {sql}")
         return table
+
+    def append(self, table: str | None, name: str, sql: str) -> str:
+        """Add rows to a stage, which the first of them create."""
+        if table is None:
+            return self.stage(name, sql)
+        self.execute(f"INSERT INTO {table} {sql}")
+        return table
+
+    @contextmanager
+    def reading(self, name: str, rows: pa.Table) -> Iterator[None]:
+        """Let statements read these rows under this name."""
+        self.native.register(name, rows)
+        try:
+            yield
+        finally:
+            self.native.unregister(name)
 
     def drop_stages(self) -> None:
         if self._temporary:

@@ -1,7 +1,6 @@
 """The verbs within one DuckDB transaction."""
 
-from collections.abc import Generator, Iterator
-from contextlib import closing
+from collections.abc import Iterator
 from typing import Any
 
 lazy import pyarrow as pa
@@ -14,6 +13,7 @@ from nbsql.engines.loaded_models import LoadedModels
 from nbsql.engines.plain_sql import plain_sql
 from nbsql.engines.runner_session import RunSession, Staged
 from nbsql.io.readers.rows import Rows
+from nbsql.sql.compiler.expressions import TEXTS
 from nbsql.sql.dialect import Definition
 from nbsql.sql.model.tables import SOURCE
 from nbsql.sql.scoring.bulk import MODEL, SOURCE_TYPES
@@ -35,8 +35,10 @@ class DuckSession(RunSession[DuckRunner]):
         self._loaded = loaded
         self._has_terms = False
 
-    def weights(self, model: str) -> pa.Table:
+    def weights(self, model: str, terms: set[str] | None = None) -> pa.Table:
         rows = f"{self._runner.table('weights')} WHERE model = {DIALECT.quote_text(model)}"
+        if terms is not None:
+            rows += f" AND term IN (SELECT unnest({DIALECT.literal([*terms], TEXTS)}))"
         return self._runner.arrow(f"SELECT label, term, weight, term_weight FROM {rows}")
 
     def arrow(self, definition: Definition, /, **arguments: Any) -> pa.Table:
@@ -93,31 +95,27 @@ class DuckSession(RunSession[DuckRunner]):
         self._runner.ascii_only = text is None or text.isascii()
         return super().predict_text(model, text, scoring)
 
-    def _scored(self, weights: Weights, scoring: Scoring, columns: str = "") -> Generator[str]:
-        """Score the staged source in memory, a part at a time. Gives FROM items of the predictions with their rows."""
+    def _scored(self, weights: Weights, scoring: Scoring, columns: str = "") -> Iterator[tuple[pa.Table, str]]:
+        """Score the staged source in memory, a part at a time. Gives the predictions, and their join to its rows."""
         runner, source = self._runner, self._runner.stages["source"]
         content = "terms, counts" if self._has_terms else "text"
         for batches in runner.batches("source", row_bytes=64 * min(scoring.top or 1, len(weights))):
             part = f"(FROM {source} WHERE position BETWEEN {batches[0].low} AND {batches[-1].high})"
             documents = runner.arrow(f"SELECT position, {content}{columns} FROM {part}")
             tables = list(weights.predict(documents.to_batches(), scoring.top, scoring.min_probability))
-            runner.native.register("nbsql_scored", pa.concat_tables(tables) if tables else _nothing_scored())
-            try:
-                yield f"nbsql_scored AS scored JOIN {part} AS source USING (position)"
-            finally:
-                runner.native.unregister("nbsql_scored")
+            scored = pa.concat_tables(tables) if tables else _nothing_scored()
+            yield scored, f"nbsql_scored AS scored JOIN {part} AS source USING (position)"
 
     def predict(self, model: str, source: Source, scoring: Scoring) -> Iterator[pa.Table]:
         weights = self._loaded.within(self, model)
         self._stage(source)
         id = "id" if isinstance(source, Rows) else "position" if source.columns.id is None else "given_id"
         kept = "".join(f", kept_{index}" for index in range(len(kept_names(source))))
-        with closing(self._scored(weights, scoring)) as parts:
-            for part in parts:
-                yield self._runner.arrow(
-                    f"SELECT position, {id} AS id, {_predicted(scoring)}{kept} FROM {part} "
-                    f"ORDER BY position{'' if scoring.top is None else ', rank'}"
-                )
+        listed, order = f"position, {id} AS id, {_predicted(scoring)}{kept}", "" if scoring.top is None else ", rank"
+        for scored, part in self._scored(weights, scoring):
+            with self._runner.reading("nbsql_scored", scored):
+                table = self._runner.arrow(f"SELECT {listed} FROM {part} ORDER BY position{order}")
+            yield table
 
     def tally(self, model: str, source: Source) -> list[Row]:
         self._start(model, Scoring())
@@ -128,8 +126,10 @@ class DuckSession(RunSession[DuckRunner]):
         [held] = runner.fetch(f"SELECT list(trained_key) AS keys, list(label) AS actual FROM {trained}")
         if held["keys"]:
             runner.stages["source"] = f"(FROM {runner.stages['source']} ANTI JOIN {trained} USING (position))"
-        parts = self._scored(self._loaded.within(self, model), Scoring(), ", label AS actual")
-        rows = [row for _ in parts for row in runner.fetch(runner.sql(_TALLY))]
+        rows = []
+        for scored, _ in self._scored(self._loaded.within(self, model), Scoring(), ", label AS actual"):
+            with runner.reading("nbsql_scored", scored):
+                rows += runner.fetch(runner.sql(_TALLY))
         return [*rows, *(self.run(metrics._held_out_tally, model=model, **held) if held["keys"] else ())]
 
     def scorable(self, source: Source) -> str:
@@ -144,12 +144,10 @@ class DuckSession(RunSession[DuckRunner]):
         source = runner.stages["source"] = runner.stage("due", f"FROM {scorable}") if subset else scorable
         kept = "".join(f", {name}" for name, _ in self.describe(f"FROM {source}") if name.startswith("kept_"))
         table, version = None, f"CAST({weights.model['version']} AS BIGINT) AS model_version"
-        for part in self._scored(weights, scoring):
+        for scored, part in self._scored(weights, scoring):
             rows = f"SELECT given_id AS id, {_predicted(scoring)}, {version}, digest AS text_digest{kept} FROM {part}"
-            if table is None:
-                table = runner.stage("scored", rows)
-            else:
-                runner.execute(f"INSERT INTO {table} {rows}")
+            with runner.reading("nbsql_scored", scored):
+                table = runner.append(table, "scored", rows)
         assert table is not None
         return table
 

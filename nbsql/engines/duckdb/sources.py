@@ -42,14 +42,8 @@ def _stage_rows(runner: DuckRunner, rows: Rows) -> Staged:
         digest = "digest" if "digest" in batch.schema.names else "CAST(NULL AS BIGINT)"
         columns = ", ".join(name for name in batch.schema.names if name != "digest")
         query = f"SELECT *, {_SIZE} FROM (SELECT {columns}, {content}, {digest} AS given_digest FROM nbsql_batch)"
-        runner.native.register("nbsql_batch", pa.Table.from_batches([batch]))
-        try:
-            if table is None:
-                table = runner.stage("source", query)
-            else:
-                runner.execute(f"INSERT INTO {table} {query}")
-        finally:
-            runner.native.unregister("nbsql_batch")
+        with runner.reading("nbsql_batch", pa.Table.from_batches([batch])):
+            table = runner.append(table, "source", query)
     runner.stages["source"] = table or runner.stage(
         "source",
         f"SELECT 0 AS position, '' AS id, '' AS label, 1e0 AS weight, '' AS text, {_NO_TERMS}, 0 AS given_digest, "

@@ -36,6 +36,7 @@ def labels(which_model: Template, width: Any) -> Template:
 @dataclass(frozen=True)
 class Wide:
     one_block: bool
+    """Only where the steps run once for each document."""
     many_documents: bool
     """The steps see many documents at once. Otherwise they run once for each, and need no `documents`."""
     width: int | None = None
@@ -79,7 +80,7 @@ class Wide:
         keys = [*(["position"] if self.many_documents else []), *([] if self.one_block else ["block"])]
         listed = ", ".join(keys)
         if self.many_documents:
-            rows = "documents" if self.one_block else "documents CROSS JOIN (SELECT block FROM blocks) AS blocks"
+            rows = "documents CROSS JOIN (SELECT block FROM blocks) AS blocks"
         else:
             rows = "" if self.one_block else "(SELECT block FROM blocks) AS blocks"
         rows = f"{rows} LEFT JOIN sums USING ({listed})" if keys else "sums"
