@@ -4,7 +4,11 @@ The documents are seeded: 30 words each from a Zipf distribution.
 """
 
 import random
-from itertools import accumulate
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate, count, cycle
+from typing import Any
 
 import psycopg
 
@@ -13,6 +17,12 @@ from benchmarks.bulk import start_afresh
 from benchmarks.harness import Bench, duration, header, median_seconds, row
 
 _DOCUMENTS = 10_000
+_WRITERS, _SECONDS = (1, 4), 4
+_WAYS: dict[str, dict[str, Any]] = {
+    "`follow`": {},
+    "`follow`, Bernoulli": {"event_model": "bernoulli"},
+    "`follow`, `wait => 0`": {"wait": 0},
+}
 LABELS, WORDS, VOCABULARY = 20, 30, 50_000
 _CUMULATIVE = list(accumulate(1 / rank for rank in range(1, VOCABULARY + 1)))
 
@@ -37,6 +47,23 @@ def workloads(table: str, size: int) -> dict[str, list[str]]:
     }
 
 
+def _commits_a_second(url: str, table: str, writers: int, ids: Iterator[int]) -> str:
+    chance = random.Random(2)
+    documents = cycle([(f"l{chance.randrange(LABELS)}", text(chance)) for _ in range(5000)])
+    deadline = time.monotonic() + _SECONDS
+
+    def write(_: int) -> int:
+        commits = 0
+        with psycopg.connect(url, autocommit=True, options="-c synchronous_commit=off") as connection:
+            while time.monotonic() < deadline:
+                connection.execute(f"INSERT INTO {table} VALUES (%s, %s, %s)", (next(ids), *next(documents)))
+                commits += 1
+        return commits
+
+    with ThreadPoolExecutor(writers) as pool:
+        return f"{sum(pool.map(write, range(writers))) / _SECONDS:,.0f}"
+
+
 def run(bench: Bench) -> None:
     start_afresh(bench.postgres)
     with psycopg.connect(bench.postgres, autocommit=True) as connection, nbsql.connect(bench.postgres) as db:
@@ -52,4 +79,10 @@ def run(bench: Bench) -> None:
         header("Write, with its commit", "Plain", "Followed")
         for name in plain:
             row(name, timed(plain[name]), timed(followed[name]))
+        header("One-row inserts, synchronous commit off", *(f"Commits a second, {n} writing" for n in _WRITERS))
+        ids = count(10 * _DOCUMENTS)
+        row("No `follow`", *(_commits_a_second(bench.postgres, "plain", n, ids) for n in _WRITERS))
+        for name, options in _WAYS.items():
+            db.model("m").follow("followed", **options)
+            row(name, *(_commits_a_second(bench.postgres, "followed", n, ids) for n in _WRITERS))
         connection.execute("DROP TABLE plain, followed")

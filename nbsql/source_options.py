@@ -133,7 +133,7 @@ def numbered_if_no_ids(source: Source) -> Source:
     def numbered(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         before = 0
         for batch in batches:
-            yield batch.set_column(1, "id", pa.array(range(before + 1, before + len(batch) + 1)).cast(pa.string()))
+            yield batch.set_column(1, "id", pa.arange(before + 1, before + len(batch) + 1).cast(pa.string()))
             before += len(batch)
 
     batches = numbered(source.batches)

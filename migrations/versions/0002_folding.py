@@ -1,6 +1,7 @@
 """A model's `origin`, and the setting `folding`. Models that exist get `basic`, which gives the terms they have.
 
-PostgreSQL no longer stores weights: every scorer reads them from the view.
+PostgreSQL no longer stores weights: every scorer reads them from the view. Its followed tables gain what lets a
+commit leave its changes for later.
 """
 
 import sqlalchemy as sa
@@ -8,6 +9,37 @@ from alembic import op
 
 revision = "0002"
 down_revision = "0001"
+
+_POSTGRES = """
+CREATE TABLE {schema}._histograms (
+    model_id integer, label_id integer, df_ck float8, terms bigint NOT NULL, PRIMARY KEY (model_id, label_id, df_ck));
+CREATE UNLOGGED TABLE {schema}._commits (
+    xact xid8 DEFAULT pg_current_xact_id(), model_id integer, PRIMARY KEY (xact, model_id));
+CREATE TABLE {schema}._table_facts (model_id integer NOT NULL, table_oid oid, fact text NOT NULL);
+ALTER TABLE {schema}._table_facts REPLICA IDENTITY FULL;
+CREATE INDEX _facts_by_model ON {schema}._table_facts (model_id);
+INSERT INTO {schema}._table_facts
+    SELECT model_id, NULL, 'was written to while it, or a column that the model reads, had another name'
+    FROM {schema}._followed_tables
+    WHERE missed_writes OR model_id IN (SELECT model_id FROM {schema}._queued_changes WHERE kind = 'missed');
+ALTER TABLE {schema}._followed_tables DROP unique_ids, DROP missed_writes,
+    ADD wait float8 NOT NULL DEFAULT 1,
+    ADD formats text[] NOT NULL DEFAULT ARRAY[
+        current_setting('TimeZone'), current_setting('DateStyle'), current_setting('IntervalStyle'),
+        current_setting('extra_float_digits'), current_setting('bytea_output'), current_setting('lc_monetary')],
+    ADD columns text[] GENERATED ALWAYS AS (
+        array_remove(ARRAY[id_column, label_column, weight_column] || text_columns, NULL)) STORED;
+INSERT INTO {schema}._queued_changes (model_id, kind, id, label, text)
+    SELECT model_id, 'remove', id, '', '' FROM {schema}._queued_changes WHERE kind = 'set';
+UPDATE {schema}._queued_changes SET kind = 'add' WHERE kind = 'set' AND trim(label) <> '';
+DELETE FROM {schema}._queued_changes WHERE kind NOT IN ('add', 'remove', 'truncate');
+ALTER TABLE {schema}._queued_changes ADD digest text COLLATE "C", ADD reason text,
+    ADD xact xid8 NOT NULL DEFAULT pg_current_xact_id(),
+    ADD id_hash integer GENERATED ALWAYS AS (hashtext(coalesce(id, digest, ''))) STORED;
+UPDATE {schema}._queued_changes SET digest = CASE kind WHEN 'add' THEN md5(text) ELSE text END;
+CREATE INDEX _queued_by_id ON {schema}._queued_changes (id_hash, model_id);
+CREATE INDEX _queued_to_apply ON {schema}._queued_changes (model_id, position) WHERE reason IS NULL
+"""
 
 
 def upgrade() -> None:
@@ -33,5 +65,6 @@ def upgrade() -> None:
     on_models("ALTER TABLE %(fullname)s ALTER COLUMN folding DROP DEFAULT")
     if engine == "postgresql":
         op.drop_table("_packed_weights", schema=schema)
+        on_models(_POSTGRES.strip().format(schema="%(schema)s"))
     on_models("ALTER TABLE %(fullname)s ADD COLUMN origin BIGINT")
     on_models("UPDATE %(fullname)s SET origin = version")

@@ -26,7 +26,7 @@ _GRACE_SECONDS = 3
 
 SECTIONS = {
     "Start": ("demo",),
-    "Train": ("train", "sync", "follow", "unfollow", "forget", "configure"),
+    "Train": ("train", "sync", "follow", "catch_up", "unfollow", "forget", "configure"),
     "Use": ("classify", "predict", "explain", "tokenize", "terms"),
     "Judge and improve": ("evaluate", "tune", "calibrate", "audit", "report"),
     "Manage": ("models", "copy", "export", "import", "check", "drop", "purge", "upgrade", "sql"),

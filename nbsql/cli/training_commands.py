@@ -67,11 +67,18 @@ def sync(database: Database, printer: Printer, name: str, **chosen: Any) -> None
 @options.model
 @click.option("--table", metavar="NAME", required=True, help="The table to follow.")
 @options.together(options.id_and_text, options.label, options.weight, options.settings, options.allow_shrink)
+@click.option(
+    "--wait",
+    metavar="SECONDS",
+    type=float,
+    help="The longest that a commit waits for the model; at first 1. With 0, a commit only records its changes.",
+)
 @options.on_database
 def follow(database: Database, printer: Printer, name: str, **chosen: Any) -> None:
     """Keep a model equal to a PostgreSQL table as it changes.
 
-    Syncs, then puts triggers on the table: what a writer commits, the next read sees.
+    Syncs, then puts triggers on the table. A commit applies its changes if the model is free, and otherwise leaves
+    them for the next writer or for catch_up. It never fails because of the model.
 
     Examples:
         nbsql follow tickets --table tickets --text body --label team --db postgresql://localhost/shop
@@ -80,6 +87,22 @@ def follow(database: Database, printer: Printer, name: str, **chosen: Any) -> No
         report = database.model(name).follow(**options.given(chosen))
     printer.report(report)
     tell(f"It now follows {chosen['table']}.")
+
+
+@nbsql.command("catch_up")
+@options.model
+@options.on_database
+def catch_up(database: Database, printer: Printer, name: str) -> None:
+    """Apply the changes to a followed table that wait.
+
+    Rows that cannot be trained are counted as rejected. The view nbsql.rejected lists them.
+
+    Examples:
+        nbsql catch_up tickets --db postgresql://localhost/shop
+    """
+    with working("Catching up"):
+        outcome = database.model(name).catch_up()
+    printer.record(outcome)
 
 
 @nbsql.command()

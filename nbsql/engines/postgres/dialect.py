@@ -12,7 +12,7 @@ from nbsql.sql.compiler.spelling import bare
 from nbsql.sql.compiler.steps import Native
 from nbsql.sql.compiler.templates import Lines, Table, query
 from nbsql.sql.dialect import Definition, Dialect, Routine
-from nbsql.sql.model.tables import LISTED_OCCURRENCES
+from nbsql.sql.model.tables import HISTOGRAMS, LISTED_OCCURRENCES
 
 _LEAST_PART = 1000
 
@@ -28,6 +28,10 @@ class PostgresDialect(Dialect):
         "fence": "OFFSET 0",
         "is_in": "{0} = ANY ({1})",
         "only_value": "max({0}) FILTER (WHERE {1})",
+        "pending": (
+            f"(SELECT count(*) FROM {SCHEMA}._queued_changes AS queued "
+            "WHERE queued.model_id = models.model_id AND reason IS NULL)"
+        ),
         "staleness": f"CASE WHEN follows IS NOT NULL THEN {SCHEMA}._staleness(model_id) END",
         "term_and_count": 'unnest(terms) COLLATE "C" AS term, unnest(counts) AS count',
         "warn_if_stale": f"follows IS NULL OR {SCHEMA}._warn_if_stale(models.model_id)",
@@ -71,6 +75,10 @@ class PostgresDialect(Dialect):
         super().__init__()
         self.formulas: dict[str, Formula] = {}
         """Those that the SQL compiled so far calls."""
+
+    @property
+    def contents(self) -> tuple[Table, ...]:
+        return (*super().contents, HISTOGRAMS)
 
     def spelled(self, operation: Spelled) -> str:
         if operation.formula is None:

@@ -59,12 +59,16 @@ class PostgresEngine(Engine):
     def _revision(self, session: PostgresSession) -> str | None:
         # A query of the catalog, unlike its cache, sees what another session has just committed.
         found = session.fetch(
-            "SELECT 1 FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace "
+            "SELECT has_table_privilege(pg_class.oid, 'SELECT') AS may_read "
+            "FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace "
             "WHERE nspname = $1 AND relname = $2",
             self.schema,
             revisions.VERSION_TABLE,
         )
-        versions = session.fetch(f"SELECT * FROM {quoted(self.schema)}.{revisions.VERSION_TABLE}") if found else []
+        if not found:
+            return None
+        source = revisions.VERSION_TABLE if found[0]["may_read"] else "_revision() AS version_num"
+        versions = session.fetch(f"SELECT * FROM {quoted(self.schema)}.{source}")
         return str(versions[0]["version_num"]) if versions else None
 
     def upgrade(self) -> tuple[str | None, str]:
@@ -95,8 +99,8 @@ class PostgresEngine(Engine):
 
     def _advice_on_grants(self, denied: str) -> str:
         training = f"{self.schema}.grant_training"
-        if denied.lstrip("_") in ("documents", "occurrences"):
-            return f" (a role that only scores may not read training documents: the schema's owner can run {training})"
+        if denied.lstrip("_") in ("documents", "occurrences", "labels", "counts", "models"):
+            return f" (a role that only scores may not read documents or write: the schema's owner can run {training})"
         return f" (the schema's owner can run {self.schema}.grant_scoring or {training})"
 
     def _is_ours(self, name: str) -> bool:

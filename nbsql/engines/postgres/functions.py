@@ -64,7 +64,8 @@ _SECTIONS: dict[str, dict[Definition, str]] = {
         configuration._prepare: "",
         configuration.configure: _BULK,
         totals._recounted: "",
-        **dict.fromkeys((totals._recount, totals._reselect, totals._sum_absences), _BULK),
+        **dict.fromkeys((totals._recount, totals._reselect), _BULK),
+        totals._sum_absences: _FEW,
         totals._finish_write: "",
     },
     "Writing a source of any size, through temporary tables.": {
@@ -75,7 +76,7 @@ _SECTIONS: dict[str, dict[Definition, str]] = {
     "Whole models.": {
         **dict.fromkeys((lifecycle.drop, lifecycle._vacate, lifecycle.copy, lifecycle._export_ranges), _BULK),
         **dict.fromkeys((lifecycle._export, checks._verify, checks._repair), _BULK),
-        lifecycle._restore: "",
+        **dict.fromkeys((lifecycle._restore, lifecycle._empty), ""),
     },
     "Holding training documents out, and evaluating.": {
         **dict.fromkeys(

@@ -1,6 +1,7 @@
 """The install script: the revisions, then every view and function, as one transaction of plain SQL."""
 
 import re
+from collections.abc import Iterable
 from functools import cache
 from importlib.resources import files
 from inspect import signature
@@ -16,15 +17,24 @@ from nbsql.settings import SETTINGS
 from nbsql.sql.compiler.expressions import TEXT, Formula, column
 from nbsql.sql.compiler.templates import View, fill
 from nbsql.sql.model import tokeniser
-from nbsql.sql.model.views import VIEWS
+from nbsql.sql.model.views import PRIORS, VIEWS
 from nbsql.sql.scoring import wide
-from nbsql.sql.training import labels, write
+from nbsql.sql.training import labels, sources, write
 from nbsql.sql.tuning import metrics
 from nbsql.value_types import SPELLINGS
 
 _WIDTH = 120
 _WORDS = re.compile(r"""(?:'[^']*'|"[^"]*"|\S)+""")
 """A line may break at any space that is not between quotes."""
+_FORMATS = frozendict(
+    TimeZone="UTC", DateStyle="ISO", IntervalStyle="postgres", extra_float_digits=1, bytea_output="hex", lc_monetary="C"
+)
+"""The settings that change how a value is spelled, in the order of `_followed_tables.formats`."""
+_OTHER_TABLES = ["_models", "_followed_tables", "_table_facts", "_queued_changes", "_commits"]
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(f"{SCHEMA}.{name}" for name in names)
 
 
 def _by_slice(call: str) -> str:
@@ -41,12 +51,14 @@ def _blanks() -> dict[str, str]:
         return ", ".join(declaration(prefix + name, *writing.parameters[name]) for name in names)
 
     settings = [setting.name for setting in SETTINGS]
+    hidden = [name for name in VIEWS if name.startswith("_") or name in ("documents", "occurrences")]
     templates = {
         "unicode_words": tokeniser.unicode_words(column("the_text", TEXT), column("the_folding", TEXT)),
         "document_terms": documents.document_terms_body(),
         "digest": tokeniser.SOURCE_DIGEST,
         "batches": documents.batches(t"to_score", t"label", t"$3"),
-        "labelled": labels.as_in_model(t"source", t"$4"),
+        "labelled": labels.as_in_model(t"source", known=t'{PRIORS} WHERE model = $2 COLLATE "default"'),
+        "flaw": sources.flaw(),
         "tallied": metrics.tally(t"(SELECT *, label AS predicted FROM scored) AS outcomes"),
         "value_types": list(SPELLINGS),
         "slices": SLICES,
@@ -58,6 +70,14 @@ def _blanks() -> dict[str, str]:
     return {name: DIALECT.compile(template) for name, template in templates.items()} | {
         "schema": SCHEMA,
         "json_rows": JSON_ROWS,
+        "format_names": f"ARRAY{list(_FORMATS)}",
+        "own_formats": " ".join(f"SET {name} = '{value}'" for name, value in _FORMATS.items()),
+        "tables": _listed([table.name for table in DIALECT.contents] + _OTHER_TABLES),
+        "scoring_views": _listed(name for name in VIEWS if name not in hidden),
+        "training_views": _listed([*hidden, "rejected"]),
+        "scoring_functions": _listed(
+            ["_revision", "_model", "_score_slice", "_metrics", "_trained_keys", "_why_stale", "terms"]
+        ),
         "settings": parameters(settings),
         "first_settings": parameters([name for name in settings if name != "folding"]),
         "setting_values": ", ".join(settings),

@@ -183,9 +183,7 @@ class PostgresSession(Session):
             few = len(first) == 1 and len(first[0]) <= FEW_ROWS and first[0].nbytes <= FEW_BYTES
             if few and tune is None and arguments["verb"] not in ("sync", "replace"):
                 given = _as_json(first[0])
-                return self._noted(
-                    self._call, "_write_or_queue", given, has_terms=has_terms, **written, **arguments
-                ), []
+                return self._noted(self._call, "_write_json", given, has_terms=has_terms, **written, **arguments), []
             self._copy(chain(first, source.batches))
         else:
             [staged] = self._call("_stage", *self._with_roles(source))
@@ -274,7 +272,11 @@ class PostgresSession(Session):
         return "pg_temp.nbsql_scored"
 
     def scoring_sql(self, model: Row, source: Source, scoring: Scoring) -> str:
-        return plain_sql(DIALECT, lambda name: f"{self._schema}.{name}".rstrip("."), model, source, scoring)
+        def public(name: str) -> str:
+            """A role that only scores reads the settings from the view `models`."""
+            return f"{self._schema}.{name.replace('_models', 'models')}".rstrip(".")
+
+        return plain_sql(DIALECT, public, model, source, scoring)
 
     def follow(self, model: str, table: str, columns: Mapping[str, Any], **arguments: Any) -> Row:
         named = {"name": model, "source": table, **columns, **arguments}
@@ -283,3 +285,9 @@ class PostgresSession(Session):
 
     def unfollow(self, model: str) -> None:
         self._call("unfollow", model)
+
+    def catch_up(self, model: str) -> Row:
+        return self._call("catch_up", model)[0]
+
+    def check_table(self, model: str, repair: bool) -> list[Row]:
+        return self._call("_check_table", model, repair)

@@ -86,6 +86,13 @@ COUNTS = Table(
     {"model_id": INTEGER, "term": TEXT, "label_id": INTEGER, **SUMS, "selected": BOOLEAN},
 )
 
+HISTOGRAMS = Table(
+    "_histograms",
+    ("model_id", "label_id", "df_ck"),
+    {"model_id": INTEGER, "label_id": INTEGER, "df_ck": DOUBLE, "terms": BIGINT},
+)
+"""On PostgreSQL only: see `training.histograms`."""
+
 SOURCE_COLUMNS = {
     "position": BIGINT,
     "id": TEXT,

@@ -20,14 +20,14 @@ _MEANING = t"""
 """The same for 1 and 1.0, and for true, True and TRUE: programs differ in how they write one value."""
 
 
-def as_in_model(source: Any, model_id: Any) -> Template:
-    """Adds `actual` to the rows that have a label: that label, as the model spells it."""
+def as_in_model(source: Any, model_id: Any = None, known: Template | None = None) -> Template:
+    """Adds `actual` to the rows that have a label: that label, as the model or the rows `known` spell it."""
     return t"""
         SELECT source.*, CASE WHEN {Spelled("array_position", TEXT, t"spellings", t"label")} IS NULL
             THEN coalesce(usual, label) ELSE label END AS actual
         FROM {source} LEFT JOIN (
             SELECT min(label) AS usual, array_agg(label) AS spellings, {_MEANING} AS meaning
-            FROM {LABELS} WHERE model_id = {model_id} GROUP BY 3
+            FROM {known or t"{LABELS} WHERE model_id = {model_id}"} GROUP BY 3
         ) AS known ON meaning = {_MEANING}
         WHERE trim(label) <> ''"""
 

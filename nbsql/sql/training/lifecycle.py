@@ -28,6 +28,14 @@ def drop(routine: Routine) -> None:
     routine.give_values(documents=model.documents)
 
 
+def _empty(routine: Routine) -> None:
+    """Remove all of a model's documents."""
+    model = lookup.stored(routine, routine.parameter("model", TEXT))
+    for table in routine.dialect.contents:
+        routine.delete(table, model.model_id)
+    routine.update(MODELS, model.model_id, documents=0, vocabulary_size=0, version=totals.next_version(model))
+
+
 def _vacate(routine: Routine) -> None:
     """Leave an empty model under the name, with the default settings, for copy or import to fill."""
     name, replace = routine.parameter("model", TEXT), routine.parameter("replace", BOOLEAN)

@@ -1,10 +1,12 @@
 """The first step of a write: refusing a source that cannot be right."""
 
+from string.templatelib import Template
+
 import sqlalchemy as sa
 
 from nbsql.errors import SourceError
 from nbsql.sql.compiler.expressions import Expr, Record, message
-from nbsql.sql.compiler.templates import Staged, query
+from nbsql.sql.compiler.templates import Lines, Staged, query
 from nbsql.sql.dialect import Routine
 from nbsql.sql.model import tokeniser
 
@@ -17,6 +19,21 @@ _LARGE_SOURCE = 200
 INCOMING = "position bigint, id text, label text, weight double, digest bigint"
 """The stage `incoming`: the source's rows without their texts. One with no label is not a training document."""
 
+_NO_ID = "has no id"
+_LONG_ID, _LONG_LABEL = (f"has {what} of more than {LONGEST_KEY} characters" for what in ("an id", "a label"))
+_BAD_WEIGHT = f"has a weight that is not 0 or a number from {LEAST_WEIGHT:g} to {GREATEST_WEIGHT:g}"
+_FLAWS = {
+    _NO_ID: t"id IS NULL",
+    _LONG_ID: t"length(id) > {LONGEST_KEY}",
+    _LONG_LABEL: t"length(label) > {LONGEST_KEY}",
+    _BAD_WEIGHT: t"weight <> 0 AND weight NOT BETWEEN {LEAST_WEIGHT} AND {GREATEST_WEIGHT}",
+}
+
+
+def flaw() -> Template:
+    """In words, what keeps a row from being trained, or NULL."""
+    return t"CASE {Lines([t'WHEN {test} THEN {words}' for words, test in _FLAWS.items()], '')} END"
+
 
 def survey(routine: Routine, options: Record) -> tuple[Staged, Record]:
     """Gives the stage `incoming`, and figures about it."""
@@ -28,11 +45,11 @@ def survey(routine: Routine, options: Record) -> tuple[Staged, Record]:
     incoming = routine.stage("incoming", query(INCOMING, rows), batches=("source",))
     rows = t"""
         SELECT count(*) AS all_rows, count(label) AS labelled, count(DISTINCT label) AS labels,
-            count(id) AS identified, count(DISTINCT id) AS ids, min(position) FILTER (WHERE id IS NULL) AS no_id,
-            min(position) FILTER (WHERE length(id) > {LONGEST_KEY}) AS long_id,
-            min(position) FILTER (WHERE length(label) > {LONGEST_KEY}) AS long_label,
-            min(position) FILTER (WHERE weight <> 0 AND weight NOT BETWEEN {LEAST_WEIGHT}
-                AND {GREATEST_WEIGHT}) AS bad_weight
+            count(id) AS identified, count(DISTINCT id) AS ids,
+            min(position) FILTER (WHERE {_FLAWS[_NO_ID]}) AS no_id,
+            min(position) FILTER (WHERE {_FLAWS[_LONG_ID]}) AS long_id,
+            min(position) FILTER (WHERE {_FLAWS[_LONG_LABEL]}) AS long_label,
+            min(position) FILTER (WHERE {_FLAWS[_BAD_WEIGHT]}) AS bad_weight
         FROM {incoming}"""
     names = ["all_rows", "labelled", "labels", "identified", "ids", "no_id", "long_id", "long_label", "bad_weight"]
     figures = routine.let("source", query(", ".join(f"{name} bigint" for name in names), rows))
@@ -48,14 +65,14 @@ def survey(routine: Routine, options: Record) -> tuple[Staged, Record]:
             sa.and_(options.verb == "replace", figures.labelled == 0),
             "the source has no labelled rows to replace the model",
         ),
-        at(figures.no_id, "has no id", options.ids != "none", options.verb != "forget"),
+        at(figures.no_id, _NO_ID, options.ids != "none", options.verb != "forget"),
         (
-            sa.and_(options.verb != "import", nearly_all_differ),
+            sa.and_(options.verb.not_in(["import", "follow"]), nearly_all_differ),
             message(t"{figures.labelled} rows have {figures.labels} different labels: {swapped}"),
         ),
-        at(figures.long_id, f"has an id of more than {LONGEST_KEY} characters"),
-        at(figures.long_label, f"has a label of more than {LONGEST_KEY} characters: {swapped}"),
-        at(figures.bad_weight, f"has a weight that is not 0 or a number from {LEAST_WEIGHT:g} to {GREATEST_WEIGHT:g}"),
+        at(figures.long_id, _LONG_ID),
+        at(figures.long_label, f"{_LONG_LABEL}: {swapped}"),
+        at(figures.bad_weight, _BAD_WEIGHT),
     )
     with routine.when(options.has_terms):
         rows = t"""

@@ -10,7 +10,7 @@ from nbsql.sql.dialect import Routine
 from nbsql.sql.model import counts, lookup
 from nbsql.sql.model.tables import COUNTS, DOCUMENTS, LABELS, MODELS, OCCURRENCES, SUMS
 from nbsql.sql.model.tokeniser import TOKENIZER_VERSION
-from nbsql.sql.training import stored_types
+from nbsql.sql.training import histograms, stored_types
 from nbsql.sql.training.totals import COUNT_COLUMNS, LABEL_COLUMNS
 
 
@@ -52,6 +52,11 @@ def _new_occurrences(model: Record) -> Template:
     return t"SELECT * FROM {OCCURRENCES} WHERE model_id = {model.model_id} AND document_key > {model.last_document_key}"
 
 
+def _cells_of(delta: Staged, table: str = "") -> Template:
+    terms, labels = (among(table + key, delta, key, is_implied=True) for key in ("term", "label_id"))
+    return t"{terms} AND {labels}"
+
+
 def _merge_counts(routine: Routine, model: Record, delta: Staged) -> Expr:
     """Add the delta to the counts. Gives by how many terms the vocabulary grew."""
     own = t"SELECT * FROM {COUNTS} WHERE model_id = {model.model_id}"
@@ -74,15 +79,16 @@ def _merge_counts(routine: Routine, model: Record, delta: Staged) -> Expr:
                 ) AS both_sides GROUP BY term
             ) AS terms"""
         growth = routine.let("vocabulary", query("growth bigint", rows)).growth
+        if histograms.are_kept(routine):
+            histograms.add(routine, model, delta, t"{own} AND {_cells_of(delta)}")
         rows = t"""
             SELECT delta.model_id, term, label_id, coalesce(selected, true) AS selected,
                 {Lines([counts.added(name, "old", "+", "delta") for name in SUMS])},
                 coalesce(old.documents, 0) + delta.documents = 0 AS gone
             FROM {delta} LEFT JOIN (
-                {own} AND {among("term", delta, "term", is_implied=True)}
+                {own} AND {_cells_of(delta)}
             ) AS old USING (term, label_id)"""
-        touched = among("stored.term", delta, "term", is_implied=True)
-        routine.merge(COUNTS, model.model_id, query(f"{COUNT_COLUMNS}, gone", rows), touched)
+        routine.merge(COUNTS, model.model_id, query(f"{COUNT_COLUMNS}, gone", rows), _cells_of(delta, "stored."))
     return growth
 
 

@@ -22,7 +22,8 @@ from nbsql.sql.compiler.templates import query
 from nbsql.sql.dialect import Routine
 from nbsql.sql.model import counts, lookup, vocabulary, weights
 from nbsql.sql.model.counts import SUMS
-from nbsql.sql.model.tables import CALIBRATION, COUNTS, LABELS, MODELS
+from nbsql.sql.model.tables import CALIBRATION, COUNTS, HISTOGRAMS, LABELS, MODELS
+from nbsql.sql.training import histograms
 
 UNCALIBRATED = {name: null(DOUBLE) for name in CALIBRATION}
 
@@ -88,13 +89,17 @@ def _reselect(routine: Routine) -> None:
             {vocabulary.selected_counts(model, also=t", selected AS was_selected")}
         ) AS chosen WHERE selected <> was_selected"""
     routine.merge(COUNTS, model.model_id, query(COUNT_COLUMNS, rows))
-    totals = routine.stage(
-        "totals", t"WITH {_stored(model, 'counts', 'label_sizes')}\n{vocabulary.LABELS_OVER_VOCABULARY}"
-    )
-    routine.merge(
-        LABELS, model.model_id, query(LABEL_COLUMNS, t"SELECT *, CAST(NULL AS {DOUBLE}) AS absence FROM {totals}")
-    )
-    size = query("vocabulary_size bigint", t"SELECT coalesce(max(V), 0) AS vocabulary_size FROM {totals}")
+    if histograms.are_kept(routine):
+        routine.delete(HISTOGRAMS, model.model_id)
+    # With no stage, since this runs in the commits to a followed table, where a temporary table is not allowed.
+    rows = t"""
+        WITH {_stored(model, "counts", "label_sizes")}
+        SELECT *, CAST(NULL AS {DOUBLE}) AS absence FROM (
+            {vocabulary.LABELS_OVER_VOCABULARY}
+        ) AS totals"""
+    routine.merge(LABELS, model.model_id, query(LABEL_COLUMNS, rows))
+    terms = t"SELECT DISTINCT term FROM {COUNTS} WHERE model_id = {model.model_id} AND selected"
+    size = query("vocabulary_size bigint", t"SELECT count(*) AS vocabulary_size FROM ({terms}) AS terms")
     routine.update(MODELS, model.model_id, **routine.let("size", size).fields)
 
 
@@ -106,7 +111,7 @@ def _sum_absences(routine: Routine) -> None:
         labels AS (SELECT *, {model.vocabulary_size} AS V FROM {LABELS} WHERE model_id = {model.model_id})
         SELECT model_id, label_id, label, {SUMS}, absences.absence
         FROM labels JOIN (
-            {weights.absences(model)}
+            {histograms.absences(routine, model) if histograms.are_kept(routine) else weights.absences(model)}
         ) AS absences USING (model_id, label_id)"""
     routine.merge(LABELS, model.model_id, query(LABEL_COLUMNS, rows))
 

@@ -40,8 +40,8 @@ def _parameters(routine: Routine) -> tuple[Record, Record]:
 
 
 def _write(routine: Routine) -> None:
-    """Apply the staged source to a model, whole or not at all. The verb is train, sync, replace, forget or import.
-    The ids are named, unaided (found by their column's name) or none."""
+    """Apply the staged source to a model, whole or not at all. The verb is train, sync, replace, forget, import
+    or follow. The ids are named, unaided (found by their column's name) or none."""
     options, settings = _parameters(routine)
     name, forgets = options.model, options.verb == "forget"
     incoming, source = sources.survey(routine, options)

@@ -1,10 +1,8 @@
 """A followed model equals its table after every commit, or says that it does not."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import psycopg
 import pytest
-from support.jobs import ODD, assert_as_fresh, connect, ids, many, postgres_only, roles, tickets, wait_until_blocked
+from support.jobs import ODD, assert_as_fresh, connect, ids, many, postgres_only, roles, tickets
 
 import nbsql
 from nbsql.engines.base import quoted
@@ -93,11 +91,15 @@ def test_several_text_columns_and_weights(place, model):
 def test_a_table_with_no_unique_id(place, model):
     tickets(place, key="")
     model.follow("t")
-    with pytest.raises(psycopg.Error, match=r'two rows of public\.t have the id "1"'):
-        place.sql("INSERT INTO t VALUES (1, 'bug', 'twin')")
-    with pytest.raises(psycopg.Error, match="has no id"):
-        place.sql("INSERT INTO t VALUES (NULL, 'bug', 'nameless')")
-    place.sql("INSERT INTO t VALUES (1, 'bug', 'successor'); DELETE FROM t WHERE text = 'card declined'")
+    place.sql("INSERT INTO t VALUES (1, 'bug', 'twin'), (NULL, 'bug', 'nameless')")
+    rejected = [("1", "another row has the same id"), (None, "the row has no id")]
+    for _ in ("as written", "when followed again"):
+        assert place.sql("SELECT id, reason FROM nbsql.rejected ORDER BY id") == rejected
+        assert not any(model.check().column("mismatches"))
+        with pytest.warns(nbsql.NbsqlWarning, match="rejected lists 2"):
+            model.follow("t")
+    place.sql("DELETE FROM t WHERE text IN ('card declined', 'nameless')")
+    assert place.sql("TABLE nbsql.rejected") == []
     place.sql("INSERT INTO t VALUES (NULL, 'bug', 'late'); UPDATE t SET id = 7 WHERE id IS NULL")
     assert_as_fresh(place)
     model.unfollow()
@@ -114,6 +116,9 @@ def test_a_table_with_no_unique_id(place, model):
         "ALTER TABLE t RENAME text TO body; UPDATE t SET body = 'new'; ALTER TABLE t RENAME body TO text",
         "ALTER TABLE t RENAME TO u; DELETE FROM u WHERE id = 1; ALTER TABLE u RENAME TO t",
         "ALTER TABLE t DISABLE TRIGGER USER",
+        "ALTER TABLE t RENAME text TO x; ALTER TABLE t RENAME label TO text; ALTER TABLE t RENAME x TO label",
+        "ALTER TABLE t ADD x text; ALTER TABLE t RENAME text TO y; ALTER TABLE t RENAME x TO text",
+        "CREATE TABLE c () INHERITS (t); INSERT INTO c VALUES (9, 'x', 'y'); UPDATE t SET text = 'z'; DROP TABLE c",
     ],
 )
 def test_a_stale_model_says_so_until_it_follows_again(place, followed, change):
@@ -175,57 +180,87 @@ def test_table_writes_and_explicit_writes_take_effect_in_order(place, followed, 
         )
         assert report.fetchone() == (rows, 3)
         connection.execute("UPDATE t SET text = 'last word' WHERE id = 1")
-    assert_as_fresh(place, query="SELECT * FROM t WHERE id < 10")
+    place.sql("DELETE FROM t WHERE id > 9")
+    assert_as_fresh(place)
 
 
 def test_a_large_training_comes_after_the_queue(place, followed):
     place.sql(f"TRUNCATE t; SELECT nbsql.train('m', $${many(1, 200)}$$)")
-    assert_as_fresh(place, query=many(1, 200))
+    assert ids(place) == sorted(map(str, range(1, 201)))
 
 
-@pytest.mark.parametrize(
-    "first",
-    [
-        "SELECT nbsql.train_document('m', '3', 'billing', 'refund my card')",
-        "UPDATE t SET text = 'early' WHERE id = 3; SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL IMMEDIATE",
-    ],
-)
-def test_opposite_orders_neither_deadlock_nor_leave_the_model_behind(place, followed, first):
-    with connect(place.url) as one, connect(place.url) as other, ThreadPoolExecutor() as pool:
-        one.execute(f"BEGIN; {first}")
-        other.execute("BEGIN; UPDATE t SET label = 'other' WHERE id = 1")
-        blocked = pool.submit(one.execute, "UPDATE t SET text = 'one' WHERE id = 1")
-        wait_until_blocked(place, one)
-        other.execute("SELECT nbsql.forget('m', '99'); COMMIT")
-        blocked.result()
-        assert followed.classify("declined") == "other"
-        one.execute("COMMIT")
-    assert_as_fresh(place)
-
-
-@pytest.mark.parametrize("end", ["COMMIT", "ROLLBACK"])
-def test_a_writer_that_the_holder_of_the_model_waits_for_leaves_its_changes(place, followed, end):
-    with connect(place.url) as holder, connect(place.url) as writer, ThreadPoolExecutor() as pool:
-        holder.execute("BEGIN; SELECT nbsql.configure('m', alpha => 1)")
-        writer.execute("BEGIN; UPDATE t SET label = 'other' WHERE id = 1")
-        blocked = pool.submit(holder.execute, "UPDATE t SET text = 'holder' WHERE id = 1")
-        wait_until_blocked(place, holder)
-        writer.execute("COMMIT")
-        blocked.result()
-        with pytest.raises(nbsql.ModelError, match="next write"):
-            followed.classify("declined")
-        holder.execute(end)
-    if end == "ROLLBACK":
-        assert "next write" in followed.info().stale
-        place.sql("DELETE FROM t WHERE id = 2")
-    assert followed.info().stale is None
-    assert_as_fresh(place)
-
-
-def test_a_snapshot_from_before_follow_cannot_write_unseen(place, model):
+def test_a_snapshot_from_before_follow_writes_and_is_caught_up(place, model):
     tickets(place)
     with connect(place.url) as early:
         early.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
         model.follow("t")
-        with pytest.raises(psycopg.errors.SerializationFailure):
-            early.execute("DELETE FROM t")
+        early.execute("DELETE FROM t WHERE id = 1; COMMIT")
+    assert model.catch_up().applied == 1
+    assert_as_fresh(place)
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "setting"),
+    [
+        ("timestamptz", "2020-03-04 05:06+00", "TimeZone = 'Asia/Tokyo'"),
+        ("date", "2020-03-04", "DateStyle = 'German'"),
+        ("interval", "1 day 2 hours", "IntervalStyle = 'iso_8601'"),
+        ("float8", "0.30000000000000004", "extra_float_digits = -3"),
+        ("bytea", "abc", "bytea_output = 'escape'"),
+    ],
+)
+def test_ids_are_the_same_under_a_writers_own_formats(place, model, kind, value, setting):
+    place.sql(
+        f"CREATE TABLE t (id {kind} PRIMARY KEY, label text, text text); INSERT INTO t VALUES ('{value}', 'a', 'b')"
+    )
+    model.follow("t")
+    with connect(place.url) as writer:
+        writer.execute(f"SET {setting}; BEGIN")
+        spelled = writer.execute("SELECT id::text FROM t").fetchone()
+        assert writer.execute("UPDATE t SET text = 'c'; SELECT id::text FROM t").set_result(-1).fetchone() == spelled
+        assert writer.execute("COMMIT; SELECT sum(mismatches) FROM nbsql.check('m')").set_result(-1).fetchone() == (0,)
+    assert_as_fresh(place)
+
+
+def test_a_renamed_value_of_an_enum_makes_the_model_stale(place, model):
+    place.sql("CREATE TYPE team AS ENUM ('a', 'b'); CREATE TABLE t (id integer PRIMARY KEY, label team, text text)")
+    model.follow("t")
+    place.sql("ALTER TYPE team ADD VALUE 'c' BEFORE 'b'; ALTER TABLE t ADD more text, ALTER id TYPE bigint")
+    place.sql("INSERT INTO t VALUES (1, 'a', 'x'), (2, 'c', 'y')")
+    assert model.classify("y") == "c"
+    place.sql("ALTER TYPE team RENAME VALUE 'c' TO 'd'")
+    assert "no longer has the value 'c' in label" in model.info().stale
+    model.check(repair=True)
+    assert model.classify("y") == "d"
+    place.sql("DROP TABLE t; DROP TYPE team")
+
+
+def test_a_child_table_makes_the_model_stale(place, followed):
+    place.sql("CREATE TABLE child () INHERITS (t); INSERT INTO child VALUES (9, 'bug', 'unseen')")
+    assert "child" in followed.info().stale
+    place.sql("DROP TABLE child")
+
+
+def test_check_finds_writes_that_fired_no_trigger(place, followed):
+    place.sql(
+        "ALTER TABLE t DISABLE TRIGGER USER; UPDATE t SET text = 'x' WHERE id = 1; DELETE FROM t WHERE id = 3;"
+        "INSERT INTO t VALUES (4, 'bug', 'y'); ALTER TABLE t ENABLE TRIGGER USER"
+    )
+    assert place.sql("SELECT * FROM nbsql.check('m') WHERE mismatches > 0") == [("table", 3)]
+    assert sum(followed.check(repair=True).column("mismatches")) == 3
+    assert_as_fresh(place)
+
+
+def test_several_text_columns_from_sql(place):
+    place.table("t", "id integer, label text, a text, b text", [(1, "x", "one", "two")])
+    place.sql("SELECT nbsql.follow('m', 't', text => ARRAY['a', 'b']); INSERT INTO t VALUES (2, 'y', NULL, 'three')")
+    assert_as_fresh(place, text=["a", "b"])
+
+
+@pytest.mark.parametrize("settings", [{}, {"weight": "w"}, {"min_df": 2}, {"max_terms": 5}])
+def test_a_bernoulli_model_stays_exact(place, model, settings):
+    place.sql(f"CREATE TABLE t AS SELECT *, 1 + id % 4 / 3.0 AS w FROM ({many(1, 30)}) AS rows")
+    model.follow("t", event_model="bernoulli", **settings)
+    place.sql("UPDATE t SET text = 'w1 w1 new', label = 'l' || id % 4 WHERE id < 9")
+    place.sql("DELETE FROM t WHERE label = 'l3' OR id > 25")
+    assert_as_fresh(place, event_model="bernoulli", **settings)

@@ -35,6 +35,7 @@ TRAINING = {
     "sync": ["'m'", ALL_ROWS],
     "check": ["'m'", "true"],
     "follow": ["'m'", "'t'"],
+    "catch_up": ["'m'"],
     "unfollow": ["'m'"],
     "copy": ["'m'", "'n'"],
     "drop": ["'n'"],

@@ -1,17 +1,20 @@
 -- The grants for the two kinds of role. The owner of the schema runs these.
 
-REVOKE ALL ON FUNCTION @schema@._trained_keys FROM PUBLIC;
+-- A role that only scores has no privilege on any table, since the xmin of the counts would tell which words came in
+-- one document. These read the tables for it. None takes a query, or reads a temporary table.
+CREATE OR REPLACE FUNCTION @schema@._revision() RETURNS text
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$ SELECT version_num FROM @schema@._version $$;
+ALTER FUNCTION @schema@._model SECURITY DEFINER SET search_path = pg_catalog, pg_temp;
+ALTER FUNCTION @schema@._score_slice SECURITY DEFINER SET search_path = pg_catalog, pg_temp;
+ALTER FUNCTION @schema@._metrics SECURITY DEFINER SET search_path = pg_catalog, pg_temp;
+ALTER FUNCTION @schema@.terms SECURITY DEFINER SET search_path = pg_catalog, pg_temp;
 
 CREATE OR REPLACE FUNCTION @schema@.grant_scoring(role regrole) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     EXECUTE format('GRANT USAGE ON SCHEMA @schema@ TO %s', role);
-    EXECUTE format(
-        'GRANT SELECT ON @schema@._version, @schema@._models, @schema@._labels, @schema@._counts, '
-        '@schema@._followed_tables, @schema@._waiting_models, @schema@.models, '
-        '@schema@.priors, @schema@.vocabulary, @schema@.weights, @schema@.label_weights, '
-        '@schema@.theta_multinomial, @schema@.theta_bernoulli, @schema@.theta_complement TO %s', role);
-    EXECUTE format('GRANT EXECUTE ON FUNCTION @schema@._trained_keys TO %s', role);
+    EXECUTE format($grant$GRANT SELECT ON @scoring_views@ TO %s$grant$, role);
+    EXECUTE format($grant$GRANT EXECUTE ON FUNCTION @scoring_functions@ TO %s$grant$, role);
 END $$;
 COMMENT ON FUNCTION @schema@.grant_scoring IS
     'Let a role score, explain and read the estimates, but not read documents or occurrences.';
@@ -21,15 +24,32 @@ LANGUAGE plpgsql AS $$
 BEGIN
     -- Not ALL TABLES: the schema may hold the user's own too, and every upgrade runs this again.
     PERFORM @schema@.grant_scoring(role);
-    EXECUTE format(
-        'GRANT SELECT ON @schema@._documents, @schema@._occurrences, @schema@._queued_changes, @schema@.documents, '
-        '@schema@._label_totals, @schema@._term_counts, '
-        '@schema@.occurrences TO %s', role);
-    EXECUTE format(
-        'GRANT INSERT, UPDATE, DELETE ON @schema@._models, @schema@._labels, @schema@._counts, @schema@._documents, '
-        '@schema@._occurrences, @schema@._followed_tables, @schema@._queued_changes TO %s',
-        role);
+    EXECUTE format($grant$GRANT SELECT ON @schema@._version, @training_views@ TO %s$grant$, role);
+    EXECUTE format($grant$GRANT SELECT, INSERT, UPDATE, DELETE ON @tables@ TO %s$grant$, role);
     EXECUTE format('GRANT USAGE ON SEQUENCE @schema@._model_ids TO %s', role);
     EXECUTE format('GRANT EXECUTE ON FUNCTION @schema@._analyze, @schema@._enqueue TO %s', role);
 END $$;
 COMMENT ON FUNCTION @schema@.grant_training IS 'Let a role use every verb on every model in this schema.';
+
+-- Take back what ALTER DEFAULT PRIVILEGES gave away, and what PUBLIC gets of every function.
+DO $$
+DECLARE
+    given record;
+BEGIN
+    FOR given IN
+        SELECT defaclobjtype::text AS kind, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END AS role
+        FROM pg_catalog.pg_default_acl, aclexplode(defaclacl)
+        WHERE pg_get_userbyid(defaclrole) = current_user AND defaclnamespace IN (0, '@schema@'::regnamespace) AND grantee <> defaclrole
+        UNION SELECT 'f', 'PUBLIC'
+    LOOP
+        EXECUTE CASE given.kind
+            WHEN 'r' THEN $list$REVOKE ALL ON @schema@._version, @tables@,
+                @training_views@,
+                @scoring_views@$list$
+            WHEN 'f' THEN $list$REVOKE ALL ON FUNCTION @schema@._analyze, @schema@._enqueue, @schema@._apply_queue,
+                @scoring_functions@$list$
+            WHEN 'n' THEN 'REVOKE CREATE ON SCHEMA @schema@'
+            ELSE 'REVOKE ALL ON SEQUENCE @schema@._model_ids, @schema@._queued_changes_position_seq'
+        END || ' FROM ' || given.role || ' CASCADE';
+    END LOOP;
+END $$;

@@ -92,6 +92,7 @@ DECLARE
     name text;
 BEGIN
     FOREACH name IN ARRAY tables LOOP
+        CONTINUE WHEN name !~ '^_(models|labels|counts|documents|occurrences|histograms)$';
         BEGIN
             EXECUTE format('LOCK TABLE @schema@.%I IN SHARE UPDATE EXCLUSIVE MODE NOWAIT', name);
             EXECUTE format('ANALYZE @schema@.%I', name);
@@ -100,7 +101,6 @@ BEGIN
         END;
     END LOOP;
 END $$;
-REVOKE ALL ON FUNCTION @schema@._analyze FROM PUBLIC;
 
 -- Spells out a query's columns. Each {{, text}} is repeated with commas between, and # in it counts from 0.
 CREATE OR REPLACE FUNCTION @schema@._spelled_out(times integer, query text) RETURNS text

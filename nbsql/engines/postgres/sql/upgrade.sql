@@ -4,6 +4,19 @@
 
 CREATE TEMP TABLE nbsql_old (catalog regclass, id oid, name name, grants aclitem[]);
 
+-- Scorers and trainers are known by their rights on the schema, the views and the main tables.
+CREATE TEMP TABLE nbsql_roles AS
+SELECT grantee::regrole AS role, count(*) FILTER (WHERE privilege_type = 'INSERT') = 3 AS trains
+FROM pg_class, aclexplode(relacl)
+WHERE relnamespace = '@schema@'::regnamespace AND grantee NOT IN (0, relowner) AND (
+    privilege_type = 'SELECT' AND relname IN ('models', 'weights', 'label_weights', 'theta_complement')
+    OR privilege_type = 'INSERT' AND relname IN ('_models', '_labels', '_counts'))
+GROUP BY grantee
+HAVING count(*) >= 4 AND has_schema_privilege(grantee, '@schema@'::regnamespace, 'USAGE') AND (
+    has_table_privilege(grantee, (SELECT oid FROM pg_class WHERE relnamespace = '@schema@'::regnamespace AND relname = '_version'), 'SELECT')
+    OR has_function_privilege(grantee, (SELECT oid FROM pg_proc WHERE pronamespace = '@schema@'::regnamespace AND proname = '_revision'), 'EXECUTE'));
+GRANT SELECT ON pg_temp.nbsql_roles TO PUBLIC;
+
 CREATE FUNCTION pg_temp.nbsql_set_aside(catalog regclass, id oid, name name, grants aclitem[]) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -84,15 +97,16 @@ END $$;
 
 @changes@
 
--- Grant again, so that scorers and trainers may use what is new. They are known by their rights on the main tables.
+-- Grant again, so that scorers and trainers have what their role needs of this release, and no more.
 DO $$
+DECLARE
+    given record;
 BEGIN
-    PERFORM CASE privilege_type WHEN 'INSERT' THEN @schema@.grant_training(grantee) ELSE @schema@.grant_scoring(grantee) END
-    FROM pg_class, aclexplode(relacl)
-    WHERE relnamespace = '@schema@'::regnamespace AND relname IN ('_version', '_models', '_labels', '_counts')
-        AND grantee NOT IN (0, relowner)
-    GROUP BY grantee, privilege_type
-    HAVING count(DISTINCT relname) >= CASE privilege_type WHEN 'SELECT' THEN 4 WHEN 'INSERT' THEN 3 END;
+    FOR given IN SELECT * FROM pg_temp.nbsql_roles LOOP
+        EXECUTE format('REVOKE ALL ON @schema@._version, @schema@._models, @schema@._labels, @schema@._counts, '
+            '@schema@._followed_tables FROM %s CASCADE', given.role);
+        PERFORM CASE WHEN given.trains THEN @schema@.grant_training(given.role) ELSE @schema@.grant_scoring(given.role) END;
+    END LOOP;
     PERFORM set_config('role', current_setting('nbsql.upgrading_role'), true);
 END $$;
 
@@ -223,4 +237,4 @@ END $$;
 
 DROP FUNCTION pg_temp.nbsql_set_aside, pg_temp.nbsql_drop_unused, pg_temp.nbsql_grant, pg_temp.nbsql_remake,
     pg_temp.nbsql_columns;
-DROP TABLE pg_temp.nbsql_old;
+DROP TABLE pg_temp.nbsql_old, pg_temp.nbsql_roles;

@@ -34,6 +34,14 @@ BEGIN
         FROM @json_rows@);
 END $function$;
 
+CREATE OR REPLACE FUNCTION @schema@._write_json(p_rows json, @write_parameters@)
+RETURNS TABLE (@report@)
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM @schema@._catch_up(p_model);
+    RETURN QUERY SELECT * FROM @schema@._write_few(@schema@._source_rows(p_rows), @write_arguments@);
+END $$;
+
 -- The staged source as JSON, or NULL if it is too large for _write_few.
 CREATE OR REPLACE FUNCTION @schema@._few_staged() RETURNS json
 LANGUAGE plpgsql AS $$
@@ -74,17 +82,10 @@ LANGUAGE plpgsql AS $$
 DECLARE
     source record := @schema@._stage(query, roles);
     ids text := CASE WHEN source.has_ids THEN 'named' ELSE 'none' END;
-    few json := CASE WHEN verb = 'train' AND metric IS NULL THEN @schema@._few_staged() END;
 BEGIN
-    IF few IS NOT NULL THEN
-        RETURN QUERY SELECT * FROM @schema@._write_or_queue(
-            few, model, verb, ids, source.id_type, source.label_type, 'row', source.has_terms, false,
-            @setting_values@, nullif(allow_repeats, false));
-    ELSE
-        RETURN QUERY SELECT * FROM @schema@._write_staged(
-            model, verb, ids, source.id_type, source.label_type, 'row', source.has_terms, allow_shrink,
-            @setting_values@, allow_repeats, dry_run);
-    END IF;
+    RETURN QUERY SELECT * FROM @schema@._write_staged(
+        model, verb, ids, source.id_type, source.label_type, 'row', source.has_terms, allow_shrink,
+        @setting_values@, allow_repeats, dry_run);
     IF metric IS NOT NULL THEN
         PERFORM @schema@._tune(
             model, metric, CASE WHEN NOT source.has_terms THEN ids END, source.id_type, source.label_type, @setting_values@);
@@ -130,7 +131,7 @@ CREATE OR REPLACE FUNCTION @schema@.train_document(
 RETURNS TABLE (@report@)
 LANGUAGE plpgsql AS $$
 BEGIN
-    RETURN QUERY SELECT * FROM @schema@._write_or_queue(
+    RETURN QUERY SELECT * FROM @schema@._write_json(
         json_build_array(json_build_object(
             'position', 1, 'id', @schema@._as_text(id), 'label', label, 'text', text, 'weight', weight)),
         model, 'train', 'named');
@@ -144,7 +145,7 @@ DECLARE
     texts text[] := ARRAY(SELECT @schema@._as_text(id) FROM unnest(ids) AS id);
 BEGIN
     IF cardinality(texts) <= @few_rows@ THEN
-        RETURN QUERY SELECT * FROM @schema@._write_or_queue(
+        RETURN QUERY SELECT * FROM @schema@._write_json(
             (SELECT json_agg(given) FROM unnest(texts) WITH ORDINALITY AS given (id, position)), model, 'forget', 'named');
     ELSE
         PERFORM @schema@._new_source();
@@ -183,6 +184,7 @@ BEGIN
     IF repair THEN
         PERFORM @schema@._repair(model);
     END IF;
+    RETURN QUERY SELECT * FROM @schema@._check_table(model, repair);
 END $$;
 COMMENT ON FUNCTION @schema@.check IS
-    'How many rows of each part disagree with the occurrences. With repair, they are then rebuilt.';
+    'How many rows of each part disagree with the occurrences, or with a followed table. With repair, they are then rebuilt.';
