@@ -72,6 +72,7 @@ def open_place(find_postgres, tmp_path_factory):
                 url = stack.enter_context(postgres_database(find_postgres()))
             place = (TrinoPlace if engine == "trino" else Place)(engine, url)
             stack.callback(place.db.close)
+            stack.callback(place.release)
             yield place
 
     return open_place
@@ -96,9 +97,9 @@ def installed_places(open_place):
 def place(engine, installed_places):
     """A database with nbsql installed, and no model or table."""
     shared = installed_places(engine)
+    shared.hold()
     yield shared
     shared.clear()
-    shared.db.close()
 
 
 @pytest.fixture

@@ -1,16 +1,16 @@
 """Installed outside the checkout, it runs the demo and migrates a database. This needs a package index."""
 
-import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from support.sizes import FULL
 
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.skipif(os.environ.get("NBSQL_TEST_FULL") != "1", reason="installs from an index: set NBSQL_TEST_FULL=1")
+@pytest.mark.skipif(not FULL, reason="installs from an index: set NBSQL_TEST_FULL=1")
 @pytest.mark.packaging
 @pytest.mark.engines("postgres")
 @pytest.mark.parametrize("route", ["wheel", "git"])

@@ -27,6 +27,7 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def there(place, monkeypatch):
     monkeypatch.setenv("NBSQL_DB", place.url)
+    place.hold()
     return place
 
 

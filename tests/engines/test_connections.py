@@ -14,6 +14,7 @@ from psycopg.rows import dict_row
 from sqlalchemy.ext.asyncio import create_async_engine
 from support.command_line import run
 from support.postgres import free_port
+from support.sizes import FULL
 
 import nbsql
 
@@ -145,7 +146,7 @@ def test_async_connections_work_side_by_side_through_run_sync(place, trained):
     assert trained.priors().column("label") == ["cc", "x", "y"]
 
 
-@pytest.mark.skipif(os.environ.get("NBSQL_TEST_FULL") != "1", reason="installs from an index: set NBSQL_TEST_FULL=1")
+@pytest.mark.skipif(not FULL, reason="installs from an index: set NBSQL_TEST_FULL=1")
 @pytest.mark.packaging
 def test_duckdb_engine_may_be_installed_too(folder):
     install = [sys.executable, "-m", "pip", "install", "--no-deps", "--target", "other", "duckdb-engine"]

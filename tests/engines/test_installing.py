@@ -10,7 +10,7 @@ import psycopg
 import pytest
 import sqlalchemy as sa
 from alembic.script import ScriptDirectory
-from support.corpora import corpus_file
+from support.corpora import sampled_file
 from support.jobs import many, postgres_only, psql, roles, tickets
 from support.places import postgres_database
 from support.postgres import free_port
@@ -58,8 +58,8 @@ def test_no_security_definer_function_is_public(place):
 
 
 @postgres_only
-def test_psql_alone_from_install_to_confusion_matrix(new_place):
-    train, test = corpus_file("banking77", "train"), corpus_file("banking77", "test")
+def test_psql_alone_from_install_to_confusion_matrix(new_place, tmp_path):
+    train, test = (sampled_file("banking77", part, tmp_path) for part in ("train", "test"))
     printed = subprocess.run(
         [sys.executable, "-m", "nbsql", "sql", "--dialect", "postgresql"], capture_output=True, check=True, text=True
     )

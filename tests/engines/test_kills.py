@@ -1,6 +1,7 @@
 """kill -9 in the middle of a write: ten times for each verb with NBSQL_TEST_FULL=1, and otherwise once."""
 
 import random
+import signal
 import subprocess
 import sys
 import time
@@ -126,26 +127,34 @@ def test_a_killed_client(new_place, verb):
     kill_at_random(new_place, verb, subprocess.Popen.kill)
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
-@pytest.mark.parametrize("verb", ["train", "sync", "upgrade"])
-def test_a_killed_server(verb):
+@pytest.fixture(scope="module")
+def server():
     # The operating system lives on, and keeps what was written without a flush.
     with PostgresServer(fsync="off") as server:
-        place = Place("postgres", server.url)
-
-        def kill(client):
-            server.kill()
-            client.wait()
-            server.start()
-
-        with place.db:
-            kill_at_random(place, verb, kill)
+        yield server
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
-def test_the_first_call_after_the_server_restarts_works():
-    with PostgresServer(fsync="off") as server, nbsql.connect(server.url) as db:
-        db.models()
+@pytest.mark.parametrize("verb", ["train", "sync", "upgrade"])
+def test_a_killed_server(server, verb):
+    place = Place("postgres", server.url)
+
+    def kill(client):
+        # Finding the backends takes time, in which the client would commit.
+        client.send_signal(signal.SIGSTOP)
+        server.kill()
+        client.send_signal(signal.SIGCONT)
+        client.wait()
+        server.start()
+
+    with place.db:
+        kill_at_random(place, verb, kill)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_the_first_call_after_the_server_restarts_works(server):
+    with nbsql.connect(server.url) as db:
+        before = db.models()
         server.kill()
         server.start()
-        assert len(db.models()) == 0
+        assert db.models() == before

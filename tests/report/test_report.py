@@ -11,6 +11,7 @@ import pytest
 import sqlalchemy as sa
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.sizes import FULL
 
 import nbsql
 from nbsql.report import write_report
@@ -227,7 +228,7 @@ def test_in_a_browser_markup_shows_as_text(db, path, browser):
 
 
 @pytest.mark.engines("duckdb")
-@pytest.mark.parametrize(("count", "rows"), [(77, 77), (1000, MOST_CONFUSED + 1)])
+@pytest.mark.parametrize(("count", "rows"), [(77, 77), (1000 if FULL else MOST_LABELS + 1, MOST_CONFUSED + 1)])
 def test_in_a_browser_many_labels_stay_readable(model, path, browser, count, rows):
     labels = [f"label number {number}" for number in range(count)]
     model.train([f"w{number}" for number in range(count)] * 2, labels * 2)

@@ -8,6 +8,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.naive_bayes import BernoulliNB, ComplementNB, MultinomialNB
 from support.corpora import corpus, corpus_file
 from support.reference import ascii_words
+from support.sizes import FULL
 
 PEERS = [
     (MultinomialNB, {}),
@@ -17,7 +18,7 @@ PEERS = [
 ]
 
 
-@pytest.mark.parametrize("name", ["20ng", "banking77", "reuters_r52"])
+@pytest.mark.parametrize("name", ["20ng", "banking77", "reuters_r52"] if FULL else ["banking77"])
 def test_agrees_with_scikit_learn(model, name):
     (_, labels, texts), (ids, _, held_out) = corpus(name, "train"), corpus(name, "test")
     model.train(corpus_file(name, "train"))

@@ -7,14 +7,15 @@ from sklearn import metrics
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.feature_selection import mutual_info_classif
 from support.reference import VARIANTS, Reference, made_up_documents, train, words
+from support.sizes import FULL
 
 import nbsql
 
 
-def documents_with_hard_cases(weighted):
+def documents_with_hard_cases(weighted, others=14):
     """A label's last document, one whose label has terms only through it, and terms that occur once."""
     extra = [("alone", "w1 only only", 1), ("thin", "w2 w3 rare", 1), ("thin", "", 1)]
-    return made_up_documents(14, weighted=weighted) + extra
+    return made_up_documents(others, weighted=weighted) + extra
 
 
 @pytest.mark.parametrize("weighted", [False, True])
@@ -46,7 +47,7 @@ FAMILIES = [{}, {"event_model": "bernoulli"}, {"event_model": "complement"}, {"s
 @pytest.mark.parametrize(
     ("documents", "chosen"),
     [
-        *((documents_with_hard_cases(weighted=False), chosen) for chosen in FAMILIES[:3]),
+        *((documents_with_hard_cases(weighted=False, others=14 if FULL else 3), chosen) for chosen in FAMILIES[:3]),
         *((FAR_APART, chosen) for chosen in FAMILIES),
         (TENTHS, {"event_model": "bernoulli", "priors": "uniform", "alpha": 1e-30}),
         (SHARED_BY_TWO, {"event_model": "complement", "weighting": "log", "priors": "uniform", "alpha": 1e-30}),
@@ -79,7 +80,7 @@ def test_a_selected_vocabulary_is_chosen_again_for_each_fold(db, model, chosen):
     folds = [int(hashlib.md5(text.encode()).hexdigest()[:15], 16) % 10 for _, text, _ in documents]
     rows = {row.id: row for row in model.held_out()}
 
-    for fold in set(folds):
+    for fold in sorted(set(folds))[:: 1 if FULL else 4]:
         refit = db.model(f"without {fold}")
         train(refit, [d for d, f in zip(documents, folds, strict=True) if f != fold], **chosen)
         ids = [id for id, f in enumerate(folds) if f == fold]

@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 import unicodedata
@@ -12,10 +11,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.reference import age, words
+from support.sizes import FULL
 
 import nbsql
 
-FULL_SIZE = os.environ.get("NBSQL_TEST_FULL") == "1"
 FOLDINGS = pytest.mark.parametrize("folding", ["full", "basic"])
 
 # A text, its terms under full folding, and its terms under basic folding.
@@ -62,7 +61,7 @@ RECENT_MARKS = "\u1ac1\U0001e08f\U000105d2\U0001611e"
 
 @FOLDINGS
 @pytest.mark.parametrize("spaces", [0, 500], ids=["short", "long"])
-@settings(max_examples=200 if FULL_SIZE else 5)
+@settings(max_examples=200 if FULL else 5)
 @given(data=st.data())
 def test_any_text_gives_the_terms_of_the_definition(place, folding, spaces, data):
     # Basic folding leaves it to the engine to order the marks that are newer than itself.
@@ -77,7 +76,7 @@ def test_any_text_gives_the_terms_of_the_definition(place, folding, spaces, data
 def test_every_code_point(place, folding):
     def is_tried(c):
         changes = unicodedata.combining(c) or unicodedata.decomposition(c) or c.casefold() != c
-        return FULL_SIZE or ord(c) % 199 == 0 or (changes and (age(c) > 13 or ord(c) % 7 == 0))
+        return FULL or ord(c) % 199 == 0 or (changes and (age(c) > 13 or ord(c) % 7 == 0))
 
     tried = filter(is_tried, map(chr, [*range(0xD800), *range(0xE000, 0x110000)]))
     around = "{0} x{0}y a\u0301{0}\u0323" if folding == "full" else "{0} x{0}y"

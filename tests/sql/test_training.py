@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.reference import VARIANTS, made_up_documents, train
+from support.sizes import FULL
 
 import nbsql
 
@@ -24,7 +25,7 @@ def stored_counts(place, model):
     )
 
 
-@settings(max_examples=15)
+@settings(max_examples=15 if FULL else 4)
 @given(steps=st.lists(STEP, max_size=6), chosen=st.sampled_from([{}, {}, *VARIANTS, {"min_df": 2}, {"max_terms": 2}]))
 def test_any_history_equals_one_training_on_what_remains(place, steps, chosen):
     place.clear()

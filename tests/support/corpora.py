@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from support.sizes import FULL
+
 FOLDER = Path(os.environ.get("NBSQL_CORPORA") or Path(__file__).parents[3] / "shared" / "corpora")
 
 
@@ -24,3 +26,13 @@ def corpus(name, part):
     csv.field_size_limit(2**30)
     with gzip.open(corpus_file(name, part), "rt", encoding="utf-8", newline="") as file:
         return tuple(map(list, zip(*list(csv.reader(file))[1:], strict=True)))
+
+
+def sampled_file(name, part, folder):
+    """Every tenth document, or all of them in a full run."""
+    if FULL:
+        return corpus_file(name, part)
+    path = folder / f"{part}.csv.gz"
+    with gzip.open(path, "wt", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([("id", "label", "text"), *list(zip(*corpus(name, part), strict=True))[::10]])
+    return path

@@ -11,23 +11,46 @@ import sqlalchemy as sa
 lazy import trino
 
 import nbsql
+from support.sizes import FULL
 
 
 class Place:
     def __init__(self, engine, url):
         self.engine = engine
-        self.url = url
+        self._url = url
+        self._held = None
         self.db = nbsql.connect(url)
+
+    @property
+    def url(self):
+        """A test that asks for this opens the database in its own way, so the file must be free."""
+        self.release()
+        return self._url
+
+    def hold(self):
+        """Keep a DuckDB file open, which spares each verb opening and checkpointing it. A full run spares nothing."""
+        if self.engine == "duckdb" and self._held is None and not FULL:
+            self._held = duckdb.connect(self._url)
+            self._held.execute("SET threads = 1")
+
+    def release(self):
+        if self._held is not None:
+            self._held.close()
+            self._held = None
 
     def sql(self, statement):
         """Run it on a connection of its own, commit, and give the rows as tuples."""
         if self.engine == "duckdb":
-            self.db.close()
-            with duckdb.connect(self.url) as connection:
+            with duckdb.connect(self._url) as connection:
                 return connection.execute(statement).fetchall()
         with psycopg.connect(self.url, autocommit=True) as connection:
             cursor = connection.execute(statement)
             return cursor.fetchall() if cursor.description else []
+
+    def each(self, queries):
+        """The rows of several queries, which share a connection."""
+        with duckdb.connect(self._url) if self.engine == "duckdb" else psycopg.connect(self._url) as connection:
+            return [connection.execute(query).fetchall() for query in queries]
 
     def table(self, name, columns, rows):
         """Create a table. `name` and `columns` are SQL."""
@@ -36,7 +59,6 @@ class Place:
             self.sql(f"INSERT INTO {name} VALUES " + ", ".join(f"({', '.join(map(literal, row))})" for row in rows))
 
     def sqlalchemy_engine(self, **options):
-        self.db.close()
         url = (
             f"duckdb:///{self.url}"
             if self.engine == "duckdb"
@@ -55,13 +77,12 @@ class Place:
             "theta_bernoulli": "label, term, round(CAST(theta AS DECIMAL(38, 18)), 11)",
             "models": "documents, labels, vocabulary_size, occurrences",
         }
-        return {
-            view: sorted(self.sql(f"SELECT {columns} FROM nbsql.{view} WHERE model = {literal(model)}"))
-            for view, columns in views.items()
-        }
+        queries = (f"SELECT {names} FROM nbsql.{view} WHERE model = {literal(model)}" for view, names in views.items())
+        return dict(zip(views, map(sorted, self.each(queries)), strict=True))
 
     def clear(self):
         """Drop every model, and every table and view that a test made."""
+        self.hold()
         for row in self.db.models():
             self.db.drop(row["model"])
         made = "SELECT table_type, table_name FROM information_schema.tables WHERE table_schema = current_schema()"
@@ -81,6 +102,9 @@ class TrinoPlace(Place):
         url = sa.make_url(self.url)
         with trino.dbapi.connect(url.host, url.port, user or url.username, catalog=url.database, schema="default") as c:
             return [tuple(row) for row in c.cursor().execute(statement).fetchall()]
+
+    def each(self, queries):
+        return [self.sql(query) for query in queries]
 
     def table(self, name, columns, rows):
         super().table(name, re.sub(r"(?i)(?<=[\w\"] )text\b", "VARCHAR", columns).replace(" PRIMARY KEY", ""), rows)

@@ -95,7 +95,8 @@ class BatchBuilder:
         Engines join on positions, so two rows must never share one, whatever a reader reports.
         """
         steps = pa.arange(-offset, len(places) - offset)
-        gaps = pc.subtract(pa.array(places, pa.int64()), steps)
+        numbers = pa.arange(places.start, places.stop) if isinstance(places, range) else pa.array(places, pa.int64())
+        gaps = pc.subtract(numbers, steps)
         positions = pc.add(pc.cumulative_max(gaps, start=self._last_position + 1), pa.arange(0, len(places)))
         self._last_position = positions[-1].as_py()
         return positions

@@ -5,7 +5,7 @@ from itertools import chain
 from typing import Any
 
 from nbsql.errors import SourceError
-from nbsql.io.readers.chunks import BATCH_BYTES, Reader, Request, SizedRows, gather
+from nbsql.io.readers.chunks import BATCH_BYTES, BATCH_ROWS, Chunk, Reader, Request, SizedRows, gather
 from nbsql.io.readers.columns import Columns, folded, listed
 from nbsql.io.readers.nested import nested_reader
 from nbsql.io.readers.values import plain
@@ -25,6 +25,12 @@ def read_iterable(source: Any, request: Request) -> Reader:
         )
     if getattr(source, "ndim", None) == 2 and request.terms is not True:
         source = map(tuple, source)
+    if type(source) is list and not request.labelled and set(map(type, source)) == {str}:
+        # A list of texts is the commonest source, and needs no loop over its rows.
+        step = max(1, min(BATCH_ROWS, BATCH_BYTES * len(source) // (sum(map(len, source)) or 1)))
+        places = range(1, len(source) + 1)
+        chunks = (Chunk(places[at : at + step], {0: source[at : at + step]}) for at in range(0, len(source), step))
+        return nested_reader([request.document_name], request, lambda _: chunks)
     return read_records(enumerate(source, 1), request, "row")
 
 

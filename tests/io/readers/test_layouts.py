@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import os
 import tempfile
 from collections import Counter
 from compression import bz2, gzip, lzma, zstd
@@ -16,6 +15,7 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from source_helpers import values
+from support.sizes import FULL
 
 WORDS = ["card", "Gebühr", "café crème", "карта", "雨", "😀", 'say "hi"', "a,b;c|d", "C:\\temp\\", "x\ty", "two\nlines"]
 PACKERS = {"": bytes, ".gz": gzip.compress, ".bz2": bz2.compress, ".xz": lzma.compress, ".zst": zstd.compress}
@@ -107,7 +107,7 @@ def test_every_layout_gives_the_same_rows_at_rising_positions(layout, rows, data
 
 
 @pytest.mark.filterwarnings("ignore:.*Skipped 1 title row")
-@settings(max_examples=5 if os.environ.get("NBSQL_TEST_FULL") else 1, phases=[Phase.generate])
+@settings(max_examples=5 if FULL else 1, phases=[Phase.generate])
 @given(rows=records.filter(lambda rows: len({row["text"] for row in rows}) > 2), data=st.data())
 def test_every_layout_gives_the_same_occurrences(place, model, rows, data):
     def occurrences(source, **options):

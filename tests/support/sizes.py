@@ -1,0 +1,5 @@
+"""NBSQL_TEST_FULL=1 runs the slow tests at full size, as CI does."""
+
+import os
+
+FULL = os.environ.get("NBSQL_TEST_FULL") == "1"
