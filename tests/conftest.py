@@ -87,6 +87,9 @@ def installed_places(open_place):
         if engine not in places:
             places[engine] = stack.enter_context(open_place(engine))
             places[engine].db.upgrade()
+            if hasattr(os, "fork"):
+                # A child cannot use a DuckDB file that was open when it was forked.
+                os.register_at_fork(before=places[engine].release)
         return places[engine]
 
     with ExitStack() as stack:

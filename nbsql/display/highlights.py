@@ -8,6 +8,7 @@ import re
 import unicodedata
 from collections.abc import Iterator, Mapping
 
+from nbsql.in_memory.tokeniser import folded
 from nbsql.sql.model import characters
 
 _LONGEST_NGRAM = 3
@@ -53,20 +54,14 @@ def _words(text: str, folding: str) -> Iterator[tuple[str, range]]:
 
 def _folded(text: str, folding: str) -> list[tuple[str, int, int]]:
     """Each character of the folded text, with the start and end of what it was made from."""
-    classes, is_full = characters.classes(), folding == "full"
-    text = re.sub(classes["unassigned"], " ", text)
     letters: list[tuple[str, int, int]] = []
     for place, character in enumerate(text):
-        form = characters.folds().get(character, character) if is_full else character
-        form = re.sub(classes[f"dropped_by_{folding}"], "", form) if form == character else form
-        form = form.replace("İ", "i").lower().replace("ς", "σ")
-        form = form if is_full else re.sub(classes["unknown_to_basic"], " ", form)
         # A character that is dropped or composed is coloured with the one before it.
-        for letter in form or [""]:
+        for letter in folded(character, folding) or [""]:
             last, start, _ = letters[-1] if letters else ("", place, place)
             joined = unicodedata.normalize("NFC", (last + letter).replace("i\N{COMBINING DOT ABOVE}", "i"))
-            if letters and len(joined) == 1 and (is_full or not letter):
+            if letters and len(joined) == 1 and (folding == "full" or not letter):
                 letters[-1] = joined, start, place + 1
             elif letter:
                 letters.append((letter, place, place + 1))
-    return [each for each in letters if each[0] != characters.BARRIER]
+    return letters
