@@ -191,8 +191,11 @@ def test_the_script_keeps_what_users_built_with_its_owners_and_grants(new_place,
     psql(reader.url, "INSERT INTO t VALUES (100, 'other', 'zebra zebra zebra')")
     assert psql(analyst.url, "SELECT nbsql.classify(model, 'zebra zebra') FROM nbsql.models") == "other\nother\n"
     assert place.sql(f"SELECT has_table_privilege('{trainer.name}', 'nbsql.salaries', 'SELECT')") == [(False,)]
-    for statement in ("TABLE nbsql.documents", "SELECT nbsql.train('o', 'TABLE t')"):
-        with connect(analyst.url) as connection, pytest.raises(psycopg.Error, match=r"denied for (view|function)"):
+    for statement in ("TABLE nbsql.documents", "TABLE nbsql._counts", "SELECT nbsql.train('o', 'TABLE t')"):
+        with (
+            connect(analyst.url) as connection,
+            pytest.raises(psycopg.Error, match=r"denied for (view|table|function)"),
+        ):
             connection.execute(statement)
 
 

@@ -68,9 +68,13 @@ def test_through_pgbouncer_in_transaction_mode(place, pooled_url):
 def test_dump_and_restore_keep_models_and_followed_tables(place, model, open_place, tmp_path):
     tickets(place)
     model.follow("t")
+    scored = "SELECT label FROM nbsql.predict_query('m', 'SELECT id, text FROM public.t')"
+    place.sql(f"CREATE MATERIALIZED VIEW verdicts AS {scored}")
     run_tool("pg_dump", "-Fc", "-f", tmp_path / "dump", "-d", place.url)
+    place.sql("DROP MATERIALIZED VIEW verdicts")
     with open_place("postgres") as restored:
         run_tool("pg_restore", "--exit-on-error", "-d", restored.url, tmp_path / "dump")
+        assert restored.sql("TABLE verdicts") == place.sql(scored)
         assert restored.state("m") == place.state("m")
         assert restored.db.model("m").predict("card") == model.predict("card")
         restored.sql("INSERT INTO t VALUES (4, 'new', 'word'); DELETE FROM t WHERE id = 1")
