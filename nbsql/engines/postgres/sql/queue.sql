@@ -158,6 +158,7 @@ DECLARE
         SELECT max(position) FILTER (WHERE kind = 'truncate') FROM @schema@._queued_changes WHERE model_id = m AND id_hash = hashtext('')), 0);
     last bigint := (SELECT max(position) FROM @schema@._queued_changes WHERE model_id = m AND reason IS NULL);
     id_hashes integer[];
+    are_own boolean;
     rows @schema@._source_row[];
 BEGIN
     -- An old snapshot may have missed a TRUNCATE, the rows before one, or the removal that freed an id.
@@ -176,11 +177,11 @@ BEGIN
         PERFORM @schema@._empty(name);
     END IF;
     WHILE done < last LOOP
-        SELECT array_agg(id_hash), max(position) INTO id_hashes, done FROM (
-            SELECT id_hash, position FROM @schema@._queued_changes
+        SELECT array_agg(id_hash), max(position), bool_and(xact = pg_current_xact_id()) INTO id_hashes, done, are_own FROM (
+            SELECT id_hash, position, xact FROM @schema@._queued_changes
             WHERE model_id = m AND reason IS NULL AND position > done AND position <= last
                 AND (clock_timestamp() < deadline OR xact = pg_current_xact_id())
-            ORDER BY position LIMIT CASE WHEN clock_timestamp() < deadline AND isfinite(deadline) THEN 50 ELSE 2000 END
+            ORDER BY position LIMIT CASE WHEN are_own OR NOT isfinite(deadline) THEN 2000 ELSE 50 END
         ) AS oldest;
         rows := @schema@._take_changes(m, id_hashes, followed.unique_ids);
         IF rows IS NOT NULL THEN
