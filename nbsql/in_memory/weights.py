@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import pairwise
+from itertools import chain, islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,8 @@ _DENSE_CELLS, _DENSE_CELLS_A_WEIGHT = 2**20, 16
 """A dense matrix is faster, and is used where it is small or not much larger than the weights that are not zero."""
 _PIECE_BYTES, _PIECE_SCORES = 2**21, 2**19
 """How much a thread works on at a time, which bounds the memory."""
-_FEW_BYTES = 2**15
+_FEW_BYTES = 2**18
+"""Less than this is not worth a thread."""
 _FEW_TERMS = 256
 _ONES = [np.ones(size) for size in range(_FEW_TERMS + 1)]
 _NEGLIGIBLE = -700.0
@@ -189,7 +190,10 @@ class Weights:
                 count = min(len(batch), max(int(wanted) + 1, min(threads, batch.nbytes // _FEW_BYTES)))
                 yield from (batch[a:b] for a, b in pairwise(len(batch) * n // count for n in range(count + 1)))
 
+        job, remaining = partial(self._predicted, top=top, min_probability=min_probability), pieces()
+        if len(first := list(islice(remaining, 2))) < 2:
+            yield from map(job, first)
+            return
         # A pool for each call, since a forked process would lack the threads of one that was kept.
         with ThreadPoolExecutor(workers := min(threads, 8)) as pool:
-            job = partial(self._predicted, top=top, min_probability=min_probability)
-            yield from pool.map(job, pieces(), buffersize=4 * workers)
+            yield from pool.map(job, chain(first, remaining), buffersize=4 * workers)
