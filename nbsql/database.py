@@ -120,7 +120,7 @@ def connect(database: Connectable | None = None, *, schema: str | None = None) -
     elif kind in ("postgresql", "postgres"):
         engine = PostgresEngine(target, schema)
         # Weights that were read in the caller's transaction might be rolled back.
-        loaded = LoadedModels(engine) if is_callers else LoadedModels(engine, terms_a_call=200, terms_a_byte=0.03)
+        loaded = LoadedModels(engine) if is_callers else LoadedModels(engine, terms_a_call=100, terms_a_byte=0.015)
     elif kind == "trino":
         if find_spec("trino") is None:
             raise DatabaseError("Trino needs its client: install nbsql with its extra [trino]")

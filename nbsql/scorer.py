@@ -57,7 +57,8 @@ class Scorer:
 
 def keep_fresh(scorer: Scorer, current: Callable[[], Weights], seconds: float) -> None:
     """For as long as the scorer is in use. The thread is no part of it, so a pickle holds no address or password."""
-    stop, reference = threading.Event(), weakref.ref(scorer)
+    stop = threading.Event()
+    reference = weakref.ref(scorer, lambda _: stop.set())
 
     def refresh() -> None:
         reported = None
@@ -66,7 +67,7 @@ def keep_fresh(scorer: Scorer, current: Callable[[], Weights], seconds: float) -
                 alive._weights, reported = current(), None
             except Exception as error:
                 if reported != (reported := str(error)):
-                    logging.getLogger("nbsql").warning("%r could not be refreshed, and goes on: %s", alive, error)
+                    logging.getLogger("nbsql").warning("%s could not be refreshed: %s", repr(alive), reported)
             del alive
 
     thread = threading.Thread(target=refresh, name="nbsql refresh", daemon=True)

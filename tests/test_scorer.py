@@ -1,6 +1,5 @@
 """Scoring in the caller's process: the same answers as the SQL, with no connection."""
 
-import gc
 import math
 import multiprocessing
 import os
@@ -176,9 +175,6 @@ def test_a_refreshing_scorer_follows_its_model_and_outlasts_a_failure(trained, c
     assert scorer.classify("cc") == 3
     trained.train(["cc", "dd"], [4, 5])
     eventually(lambda: scorer.classify("cc") == 4)
-    scorer = None
-    caplog.clear()
-    gc.collect()
 
 
 @pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
