@@ -2,6 +2,7 @@
 
 import ast
 import re
+from functools import cache
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -20,6 +21,7 @@ LAYERS = [
 ]
 
 
+@cache
 def imports():
     """Each module with those that it imports, lazily or not."""
     files = {
