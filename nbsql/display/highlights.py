@@ -8,8 +8,8 @@ import re
 import unicodedata
 from collections.abc import Iterator, Mapping
 
-from nbsql.in_memory.tokeniser import folded
 from nbsql.sql.model import characters
+lazy from nbsql.in_memory.tokeniser import folded
 
 _LONGEST_NGRAM = 3
 _PIECE_LENGTHS = range(2, 7)
