@@ -1,25 +1,17 @@
-"""Test accuracy and calibration after tuning on the training set alone, the audit, and a trial of reweighting."""
+"""Test accuracy and calibration after tuning on the training set alone, beside a linear SVM; and the audit."""
 
 import random
+
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.pipeline import make_pipeline
+from sklearn.svm import LinearSVC
 
 import nbsql
 from benchmarks.corpora import Corpus
 from benchmarks.harness import Bench, header, row
 
 _CHOSEN = ("event_model", "smoothing", "weighting", "alpha", "priors", "ngrams", "char_ngrams")
-_ROUNDS, _RAISE = 3, 1.5
-
-
-def _reweighted(model: nbsql.Model, texts: list[str], labels: list[str]) -> None:
-    """A few rounds of raising the weight of the documents that leave-one-out gets wrong."""
-    weights = [1.0] * len(texts)
-    for _ in range(_ROUNDS):
-        wrong = [each.id for each in model.held_out() if each.predicted != each.label]
-        for id in wrong:
-            weights[id] *= _RAISE
-        model.train(
-            [texts[i] for i in wrong], [labels[i] for i in wrong], ids=wrong, weights=[weights[i] for i in wrong]
-        )
+_CORPORA = ("20ng", "banking77", "reuters_r52", "reuters_r8", "webkb", "rt_polarity")
 
 
 def _audited(db: nbsql.Database, texts: list[str], labels: list[str], seed: int) -> float:
@@ -33,25 +25,18 @@ def _audited(db: nbsql.Database, texts: list[str], labels: list[str], seed: int)
 
 
 def run(bench: Bench) -> None:
-    header("Corpus", "Default", "Tuned", "Calibration error, default", "Tuned", "Reweighted", "Chosen")
+    header("Corpus", "Default", "Tuned", "Linear SVM", "Calibration error, default", "Tuned", "Chosen")
     with nbsql.connect(":memory:") as db:
-        for corpus in filter(bench.wants, map(Corpus, ("20ng", "banking77", "reuters_r52", "reuters_r8"))):
+        for corpus in filter(bench.wants, map(Corpus, _CORPORA)):
             (labels, texts), test = corpus.parts()["train"], corpus.parts()["test"][::-1]
             model = db.model(corpus.name)
             model.train(texts, labels, ids=range(len(texts)))
             default = model.evaluate(*test)
             model.train(texts, labels, ids=range(len(texts)), tune=True)
             tuned, chosen = model.evaluate(*test), ", ".join(str(model.info()[name]) for name in _CHOSEN)
-            _reweighted(model, texts, labels)
-            errors = (f"{result.calibration_error:.3f}" for result in (default, tuned))
-            row(
-                corpus,
-                f"{default.accuracy:.1%}",
-                f"{tuned.accuracy:.1%}",
-                *errors,
-                f"{model.evaluate(*test).accuracy:.1%}",
-                chosen,
-            )
+            svm = make_pipeline(TfidfVectorizer(sublinear_tf=True), LinearSVC()).fit(texts, labels).score(*test)
+            accuracies = (f"{accuracy:.1%}" for accuracy in (default.accuracy, tuned.accuracy, svm))
+            row(corpus, *accuracies, *(f"{result.calibration_error:.3f}" for result in (default, tuned)), chosen)
             model.drop()
 
         header("Corpus", "Default")

@@ -35,8 +35,9 @@ SETTINGS = (
         "event_model",
         str,
         "multinomial",
-        "What a document is evidence of: term counts, term presence, or counts against all the other labels.",
-        choices=("multinomial", "bernoulli", "complement"),
+        "What a document is evidence of: term counts, term presence, counts against all the other labels, "
+        "or a blend of estimates that tune fits.",
+        choices=("multinomial", "bernoulli", "complement", "blend"),
     ),
     Setting("alpha", float, 1.0, "Strength of the smoothing; 1 is the book's +1.", bounds=(1e-30, 1e30)),
     Setting(

@@ -29,6 +29,9 @@ type Floats = NDArray[np.float64]
 class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Naive Bayes on raw texts. The parameters are the settings of an nbsql model, with the same defaults.
 
+    With `tune=True`, `fit` chooses the settings that were left at their defaults, which is usually far more accurate.
+    `partial_fit` keeps that choice.
+
     X is a list, an array, a series or a one-column frame of texts, in which a missing value is an empty text.
 
     Attributes
@@ -41,8 +44,8 @@ class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         How many rows were given. They have the ids 1, 2, … in that order.
     """
 
-    folding = "basic"
-    """For a pickle from before there was such a setting."""
+    folding, tune = "basic", False
+    """For a pickle from before there were such parameters."""
 
     def __init__(
         self,
@@ -58,6 +61,7 @@ class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         char_ngrams: str | int | tuple[int, int] = "0",
         stop_words: str | Iterable[str] = "",
         folding: str = "full",
+        tune: bool = False,
     ) -> None:
         self.event_model = event_model
         self.alpha = alpha
@@ -70,10 +74,11 @@ class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         self.char_ngrams = char_ngrams
         self.stop_words = stop_words
         self.folding = folding
+        self.tune = tune
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train a new model on these texts."""
-        return self._add(X, y, sample_weight, None, afresh=True)
+        return self._add(X, y, sample_weight, None, afresh=True, tune=self.tune)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Add these texts, even if they were added before. Any batch may bring new labels and words."""
@@ -131,7 +136,7 @@ class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
                 state["model_"].import_(file)
         super().__setstate__(state)
 
-    def _add(self, X: Any, y: Any, sample_weight: Any, declared: Any, afresh: bool) -> Self:
+    def _add(self, X: Any, y: Any, sample_weight: Any, declared: Any, afresh: bool, tune: bool = False) -> Self:
         """Nothing of the estimator changes until the write has succeeded."""
         texts, labels = _texts(X), _labels(y)
         weights = _weights(sample_weight, len(texts))
@@ -146,10 +151,14 @@ class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         classes = np.unique(np.concatenate(known))
         model, before = (_new_model(), 0) if afresh else (self.model_, self.n_samples_seen_)
         settings = {setting.name: getattr(self, setting.name) for setting in SETTINGS}
+        if self.tune or self.event_model == "blend":
+            # A setting that is given stays fixed, so leave out those that tuning or the blend should choose.
+            settings |= {s.name: None for s in SETTINGS if np.array_equal(settings[s.name], np.array(s.default))}
         if isinstance(self.priors, Mapping):
             trained = {*present, *([] if afresh else model.priors().column("label"))}
             settings["priors"] = _priors_without(self.priors, set(classes) - trained)
-        model.train(texts, labels, ids=range(before + 1, before + len(texts) + 1), weights=weights, **settings)
+        ids = range(before + 1, before + len(texts) + 1)
+        model.train(texts, labels, ids=ids, weights=weights, tune=tune, **settings)
         self.model_: Model = model
         self.classes_: NDArray[Any] = classes
         self.n_samples_seen_: int = before + len(texts)

@@ -13,7 +13,7 @@ def distinct_documents(count):
 
 
 @pytest.mark.parametrize("metric", ["accuracy", "macro_f1", "log_loss"])
-def test_the_leaderboard_is_leave_one_out_and_its_best_is_applied(db, model, metric):
+def test_the_leaderboard_is_held_out_and_its_best_is_applied(db, model, metric):
     documents = distinct_documents(80)
     train(model, documents)
     board = model.tune(metric)
@@ -22,7 +22,7 @@ def test_the_leaderboard_is_leave_one_out_and_its_best_is_applied(db, model, met
     assert {name: model.info()[name] for name in TRIED} == {name: board[0][name] for name in TRIED}
     other = db.model("other")
     train(other, documents)
-    for row in board[::17]:
+    for row in [row for row in board if row.event_model != "blend"][::9]:
         other.configure(**{name: row[name] for name in TRIED})
         evaluation = other.evaluate()
         assert (row.accuracy, row.macro_f1) == pytest.approx((evaluation.accuracy, evaluation.macro_f1))

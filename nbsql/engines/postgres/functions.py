@@ -23,7 +23,7 @@ from nbsql.sql.training import (
     totals,
     write,
 )
-from nbsql.sql.tuning import calibration, folds, held_out, leave_one_out, metrics, race, search
+from nbsql.sql.tuning import blend_fit, calibration, folds, held_out, leaderboard, leave_one_out, metrics, search
 
 # The tables hold many models and are read straight after a load, so their statistics cannot be trusted. With no
 # nested loops and no grouping by sorts, a wrong estimate costs a constant factor and never a square.
@@ -79,9 +79,8 @@ _SECTIONS: dict[str, dict[Definition, str]] = {
         **dict.fromkeys((lifecycle._restore, lifecycle._empty), ""),
     },
     "Holding training documents out, and evaluating.": {
-        **dict.fromkeys(
-            (leave_one_out._leave_one_out, folds._by_folds, held_out._copies, held_out._held_out_scores), ""
-        ),
+        **dict.fromkeys((leave_one_out._leave_one_out, folds._by_folds, folds._blend_by_folds), ""),
+        **dict.fromkeys((held_out._copies, held_out._held_out_scores), ""),
         held_out._held_out_part: f"{_FOR_A_WORKER} {_BULK}",
         held_out._held_out: f"{_KEPT_PLANS} SET parallel_tuple_cost = 0",
         **dict.fromkeys((held_out.held_out, held_out.audit, metrics._held_out_tally), _BULK),
@@ -89,7 +88,8 @@ _SECTIONS: dict[str, dict[Definition, str]] = {
         metrics._metrics: "SET jit = off",
     },
     "Calibrating and tuning.": {
-        **dict.fromkeys((calibration._fit_calibration, race._count_trials, race._heat, race._race), ""),
+        **dict.fromkeys((calibration._fit_calibration, blend_fit._blend_features, blend_fit._fit_coefficients), ""),
+        **dict.fromkeys((leaderboard._measure, leaderboard._try_family, leaderboard._try_blend), ""),
         calibration.calibrate: _BULK,
         # Parallel workers cannot read the temporary tables that the search keeps.
         search._tune: f"{_BULK} {_ALONE}",

@@ -32,6 +32,7 @@ from nbsql.sql.compiler.expressions import (
     greatest,
     ln,
 )
+from nbsql.sql.model import blend
 
 
 class Estimate(NamedTuple):
@@ -132,8 +133,8 @@ def by_variant(settings: Record, *, uniform: Any, corpus: Any, bernoulli: Any, c
 
 
 def pools_labels(settings: Record) -> Expr:
-    """Whether a cell's estimate needs n_k or p_k."""
-    return sa.or_(settings.event_model == "complement", settings.smoothing == "corpus")
+    """Whether a cell's estimate needs the term's counts in the other labels."""
+    return sa.or_(settings.event_model.in_(["complement", "blend"]), settings.smoothing == "corpus")
 
 
 # The sparse form. For every variant,
@@ -151,7 +152,7 @@ def own_weight(cell: Cell) -> Expr:
 
 
 def pooled_weight(cell: Cell) -> Expr:
-    """weight_ck, for a model that does."""
+    """weight_ck, for one that needs n_k or p_k."""
     is_complement, unseen = cell.settings.event_model == "complement", cell.unseen
     corpus = cell.corpus.numerator / unseen.corpus.numerator
     return ln(by_settings((is_complement, unseen.complement.numerator / cell.complement.numerator), otherwise=corpus))
@@ -222,9 +223,20 @@ def counted_value(count: Expr, settings: Record) -> Expr:
     return _term_value(count, settings.weighting, sa.false())
 
 
-def scale(squares: Expr, settings: Record) -> Expr:
-    """The divisor of a document's values, given the sum of their squares, which must not be 0."""
+def counted_scale(squares: Expr, settings: Record) -> Expr:
+    """The divisor of a training document's values, given the sum of their squares, which must not be 0."""
     return by_settings((settings.weighting == "log", sa.func.sqrt(squares, type_=DOUBLE)), otherwise=ONE)
+
+
+@formula(DOUBLE, TEXT, TEXT)
+def _scale(squares: Expr, event_model: Expr, weighting: Expr) -> Expr:
+    """The divisor of a scored document's values, given the sum of their squares."""
+    plain = counted_scale(squares, Record({"weighting": weighting}))
+    return by_settings((event_model == "blend", blend.scale(squares)), otherwise=plain)
+
+
+def scale(squares: Expr, settings: Record) -> Expr:
+    return _scale(squares, settings.event_model, settings.weighting)
 
 
 def prior(settings: Record, N_c: Expr, stated: Expr, over_labels: Callable[[Expr], Expr]) -> Expr:

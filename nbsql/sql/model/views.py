@@ -9,7 +9,7 @@ from nbsql.sql.model.counts import TERM_AND_COUNT, total, weighted
 from nbsql.sql.model.estimates import Cell, Estimate
 from nbsql.sql.model.tables import COUNTS, DOCUMENTS, LABELS, MODELS, OCCURRENCES, SETTING_COLUMNS, type_in_force
 
-_SETTINGS = Record({name: column(name, kind) for name, kind in SETTING_COLUMNS.items()})
+_SETTINGS = Record({name: column(name, kind) for name, kind in MODELS.columns.items()})
 _CELL = Cell.of_columns(_SETTINGS)
 _LOOKED_UP = Spelled("looked_up", INTEGER, t"models.model_id")
 
@@ -33,6 +33,7 @@ LABEL_TOTALS = View(
         t"""
         SELECT model, event_model, alpha, smoothing, priors, vocabulary_size AS V, label_id, label,
             labels.documents, occurrences, extra_documents, extra_occurrences, absence,
+            coefficients AS all_coefficients,
             {weighted("documents", "labels")} AS N_c,
             {weighted("occurrences")} AS T_c,
             {weights.stated_prior(_SETTINGS, column("label"))} AS stated_prior
@@ -78,10 +79,12 @@ _MULTINOMIAL = Estimate(
     )
 )
 
+_WITH_COEFFICIENTS = t"JOIN (SELECT model, coefficients FROM {MODELS}) AS fitted USING (model)"
+
 WEIGHTS = View(
     "weights",
     "The estimates in force in sparse log form: a row only where the label has the term.",
-    weights.weights(TERM_COUNTS, LABEL_TOTALS, _SETTINGS, "model", column("pools_labels")),
+    weights.weights(TERM_COUNTS, LABEL_TOTALS, _SETTINGS, "model", column("pools_labels"), _WITH_COEFFICIENTS),
 )
 
 LABEL_WEIGHTS = View(
@@ -89,7 +92,7 @@ LABEL_WEIGHTS = View(
     "The constants of a label's score: intercept once, and label_weight for every known term.",
     t"""
     SELECT model, label,
-        {weights.label_constants(_SETTINGS)}
+        {weights.label_constants(_SETTINGS.but(coefficients=column("all_coefficients")))}
     FROM {LABEL_TOTALS}""",
 )
 
@@ -110,7 +113,7 @@ MODEL_LIST = View(
         temperature, length_exponent, gap_exponent,
         {[t"{type_in_force(column(name, TEXT))} AS {name!s}" for name in ("id_type", "label_type")]},
         tokenizer_version, version, follows,
-        {Spelled("staleness", TEXT)} AS stale, folding, {Spelled("pending", BIGINT)} AS pending
+        {Spelled("staleness", TEXT)} AS stale, folding, {Spelled("pending", BIGINT)} AS pending, coefficients
     FROM {MODELS} LEFT JOIN (
         SELECT model_id, CAST(count(*) AS {BIGINT}) AS labels, {total(t"occurrences")} AS occurrences
         FROM {LABELS} GROUP BY model_id

@@ -3,8 +3,8 @@
 from string.templatelib import Template
 from typing import Any
 
-from nbsql.sql.compiler.expressions import DOUBLE, INTEGER, Expr, Record, Spelled, Sql, column, element
-from nbsql.sql.model import estimates
+from nbsql.sql.compiler.expressions import DOUBLE, INTEGER, Expr, Record, Spelled, Sql, by_settings, column, element
+from nbsql.sql.model import blend, estimates
 from nbsql.sql.model.counts import weighted
 from nbsql.sql.model.estimates import Cell
 
@@ -22,7 +22,8 @@ def label_totals(labels: Template, settings: Record, model: str) -> Template:
     """Adds to each label what the formulas need to know of the others."""
     return t"""
         SELECT *, sum(T_c) OVER labels AS T, count(nullif(occurrences, 0)) OVER labels AS labels_with_terms,
-            {prior(settings, "labels")} AS prior
+            {prior(settings, "labels")} AS prior,
+            CAST(count(*) OVER labels AS {DOUBLE}) AS K, sum(N_c) OVER labels AS N
         FROM (
             {labels}
         ) AS sizes
@@ -31,9 +32,10 @@ def label_totals(labels: Template, settings: Record, model: str) -> Template:
 
 def label_constants(settings: Record) -> Template:
     """Columns made from `label_totals`."""
+    plain = estimates.label_weight(Cell.of_columns(settings))
     return t"""
         ln(prior) + coalesce(absence, 0) AS intercept,
-        {estimates.label_weight(Cell.of_columns(settings))} AS label_weight"""
+        {by_settings((blend.is_chosen(settings), blend.label_weight(settings)), otherwise=plain)} AS label_weight"""
 
 
 def pooled_counts(window: str = "") -> Template:
@@ -41,9 +43,13 @@ def pooled_counts(window: str = "") -> Template:
     return t"sum(n_ck){window!s} AS n_k, sum(n_ck / T_c / labels_with_terms){window!s} AS p_k"
 
 
-def weights(counts: Any, labels: Any, settings: Record, model: str, pools: Expr) -> Template:
-    """(model, label, term, weight, term_weight) wherever the label has the term. `model` names the column of that."""
+def weights(counts: Any, labels: Any, settings: Record, model: str, pools: Expr, also: Template = t"") -> Template:
+    """(model, label, term, weight, term_weight) wherever the label has the term. `model` names the column of that.
+
+    `also` is a join that brings the blend's coefficients, which are too wide to carry through the window's sort.
+    """
     cell = Cell.of_columns(settings)
+    pooled = by_settings((blend.is_chosen(settings), blend.weight(settings)), otherwise=estimates.pooled_weight(cell))
     return t"""
         -- These models need only the label's own count of the term.
         SELECT {model!s}, label, term,
@@ -54,14 +60,15 @@ def weights(counts: Any, labels: Any, settings: Record, model: str, pools: Expr)
         UNION ALL
         -- These need the term's counts in all labels.
         SELECT {model!s}, label, term,
-            {estimates.pooled_weight(cell)} AS weight,
+            {pooled} AS weight,
             {estimates.term_weight(cell)} AS term_weight
         FROM (
-            SELECT *, {pooled_counts(" OVER labels")}
+            SELECT *, {pooled_counts(" OVER labels")},
+                {blend.measures(settings)}
             FROM {counts} JOIN {labels} USING ({model!s}, label_id)
             WHERE {pools}
             WINDOW labels AS (PARTITION BY {model!s}, term)
-        ) AS pooled"""
+        ) AS pooled {also}"""
 
 
 def absences(model: Record) -> Template:

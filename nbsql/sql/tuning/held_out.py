@@ -20,7 +20,7 @@ from nbsql.sql.compiler.expressions import (
 )
 from nbsql.sql.compiler.templates import query
 from nbsql.sql.dialect import Routine
-from nbsql.sql.model import lookup, vocabulary
+from nbsql.sql.model import blend, lookup, vocabulary
 from nbsql.sql.model.tables import DOCUMENTS, LABELS, OCCURRENCES
 from nbsql.sql.model.views import LABEL_TOTALS, TERM_COUNTS
 from nbsql.sql.scoring import ranking
@@ -34,14 +34,17 @@ _MADE_UP_ID = "^[0-9a-f]{12}-[0-9]+$"
 
 
 def method(model: Record) -> Expr:
-    return either(vocabulary.selects_terms(model), f"{folds.FOLDS}-fold", "leave-one-out")
+    return either(folds.are_needed(model), f"{folds.FOLDS}-fold", "leave-one-out")
 
 
 def each_text(documents: Any) -> Template:
-    """The documents with copies as one. `place` is an order for sampling, as good as random and the same everywhere."""
+    """The documents with copies as one. `place` is an order for sampling, as good as random and the same everywhere.
+
+    It goes fold by fold, so that a sample needs few of them.
+    """
     return t"""
         SELECT min(document_key) AS document_key, label_id, sum(weight) AS weight, count(*) AS copies,
-            row_number() OVER (ORDER BY digest, label_id) AS place
+            row_number() OVER (ORDER BY digest % {folds.FOLDS}, digest, label_id) AS place
         FROM {documents} GROUP BY digest, label_id"""
 
 
@@ -67,9 +70,12 @@ def _copies(routine: Routine) -> None:
 def _held_out_scores(routine: Routine) -> None:
     """Each label's score for the documents with these keys. Of copies, only the first is given."""
     model, keys = lookup.existing(routine, routine.parameter("model", TEXT)), routine.parameter("keys", BIGINTS)
-    columns, own = "position bigint, label text, length bigint, score double", t"model_id = {model.model_id}"
+    columns, own = folds.SCORES, t"model_id = {model.model_id}"
     with routine.when(vocabulary.selects_terms(model)):
         routine.give(query(columns, t"SELECT * FROM {routine.rows_of(folds._by_folds, model=model.model, keys=keys)}"))
+    with routine.when(blend.is_chosen(model)):
+        by_folds = routine.rows_of(folds._blend_by_folds, model=model.model, keys=keys)
+        routine.give(query(columns, t"SELECT * FROM {by_folds}"))
     copies = routine.rows_of(_copies, model_id=model.model_id, keys=keys)
     scores = routine.rows_of(
         leave_one_out._leave_one_out,
@@ -120,7 +126,7 @@ def _held_out(routine: Routine) -> None:
             SELECT unnest({keys}) AS document_key, unnest({actual}) AS actual
         ) AS given USING (document_key)
         WHERE model_id = {model.model_id} AND ({keys} IS NULL OR actual IS NOT NULL)"""
-    parts = routine.dialect.in_parts(routine, _held_out_part, model, wanted, costly=vocabulary.selects_terms(model))
+    parts = routine.dialect.in_parts(routine, _held_out_part, model, wanted, costly=folds.are_needed(model))
     routine.give(query(_OUTCOME, parts))
 
 

@@ -1,0 +1,189 @@
+"""Fitting the blend's coefficients: the least log loss on held-out documents, with a ridge toward the defaults.
+
+A score is linear in the coefficients, so this is a logistic regression. Its features, the columns x0, x1, …, are the
+sums of each form over a document's terms of each kind. The loss is convex, and a few Newton steps find its minimum.
+"""
+
+from string.templatelib import Template
+
+import sqlalchemy as sa
+
+from nbsql.sql.compiler.expressions import BIGINTS, DOUBLE, DOUBLES, INTEGERS, TEXT, Expr, Record, Spelled, Sql
+from nbsql.sql.compiler.templates import Lines, Repeated, Staged, query
+from nbsql.sql.dialect import Routine
+from nbsql.sql.model import blend, lookup
+from nbsql.sql.model.counts import total
+from nbsql.sql.scoring import join
+from nbsql.sql.tuning import folds
+
+_SIZE = len(blend.DEFAULT)
+_SPREADS = [1.5, 6, 2.5, 60, 60, 40, 15, 6] * len(blend.KINDS) + [0.5, 0.5]
+"""About how far each coefficient lies from its default, from one corpus to another."""
+RIDGE = [spread**-2 for spread in _SPREADS]
+_LEADING = 15
+"""Only so many of a document's likeliest labels matter to the fit."""
+_MOST_STEPS, _LEAST_GAIN = 10, 0.5
+_STEP_SIZES = [1.0, 0.5, 0.2, 0.05, 0.0]
+_FENCE = Spelled("fence")
+
+
+def _each(template: Template, separator: str = ",") -> Repeated:
+    return Repeated(template, separator, _SIZE)
+
+
+def _times(vector: str) -> Template:
+    """The features times the array in this column."""
+    return t"({_each(t'x# * {vector!s}[# + 1]', '+')})"
+
+
+def _odds(log_odds: Template) -> Template:
+    return t"exp(least(greatest({log_odds}, -50), 50))"
+
+
+def scores(features: Staged, coefficients: Expr) -> Template:
+    return t"""
+        SELECT *, log_prior + {_times("beta")} AS score
+        FROM {features} CROSS JOIN (SELECT {coefficients} AS beta) AS coefficients"""
+
+
+def _features(model: Record, keys: Expr) -> Template:
+    """A row for each of these documents and each label of the model that lacks its fold."""
+    count = len(blend.FORMS)
+    of_terms = [
+        t"coalesce(sum(CASE WHEN kind = {kind} THEN sum{j} END), 0) AS x{kind * count + j}"
+        for kind in range(len(blend.KINDS))
+        for j in range(count)
+    ]
+    scaled = [t"coalesce(x{j}, 0) / scale AS x{j}" for j in range(len(of_terms))]
+    scaled += [t"mass * {form} / scale AS x{j}" for j, form in enumerate(blend.LABEL_FORMS, start=len(of_terms))]
+    return t"""
+        WITH {folds.subtracted(model, keys)}, forms AS MATERIALIZED (
+            SELECT model_id, term, label_id, kind,
+                {Lines([t"{form} AS form{j}" for j, form in enumerate(blend.FORMS)])}
+            FROM (
+                SELECT model_id, term, label_id, n_ck, N_c, K,
+                    {blend.measures(model)}
+                FROM term_counts JOIN label_totals USING (model_id, label_id)
+                WINDOW labels AS (PARTITION BY model_id, term)
+            ) AS measured
+        ), valued AS MATERIALIZED (
+            {join.valued(t"terms", model)}
+        ), by_kind AS (
+            SELECT position, label_id, kind, {Repeated(t"sum(value * form#) AS sum#", ",", count)}
+            FROM valued JOIN forms USING (model_id, term) GROUP BY position, label_id, kind
+        ), sums AS (
+            SELECT position, label_id, {of_terms}
+            FROM by_kind GROUP BY position, label_id
+        ), totals AS (
+            SELECT position, {total(t"count")} AS length, sum(value) AS mass, sum(value * value) AS squares
+            FROM valued JOIN (SELECT DISTINCT model_id, term FROM forms) AS known USING (model_id, term)
+            GROUP BY position
+        ), measured AS (
+            SELECT position, model_id, actual_id, coalesce(length, 0) AS length, coalesce(mass, 0) AS mass,
+                {blend.scale(Sql(t"coalesce(squares, 1)"))} AS scale
+            FROM documents LEFT JOIN totals USING (position)
+        )
+        SELECT position, actual_id, label_id, length, ln(prior) AS log_prior, {scaled}
+        FROM measured JOIN label_totals USING (model_id) LEFT JOIN sums USING (position, label_id)"""
+
+
+def _newton_step(rivals: Staged, state: Template) -> Template:
+    """The inverse of the Hessian times the gradient, which is the last column of the `system`."""
+    return t"""
+        WITH RECURSIVE odds AS MATERIALIZED (
+            SELECT rivals.*, {_odds(t"log_prior + {_times('beta')}")} AS odds
+            FROM {rivals:rivals} CROSS JOIN {state}
+        ), means AS (
+            SELECT position, sum(odds) AS all_odds, {_each(t"sum(odds * x#) / sum(odds) AS mean#")}
+            FROM odds GROUP BY position
+        ), centred AS (
+            SELECT odds / all_odds AS p, is_own, {_each(t"x# - mean# AS x#")}
+            FROM odds JOIN means USING (position) WHERE is_own OR odds > all_odds / 1000 {_FENCE}
+        ), sums AS (
+            SELECT i, ARRAY[{_each(t"sum(p * x * x#)")}, -sum(CASE WHEN is_own THEN x ELSE 0 END)] AS entries
+            FROM (
+                SELECT *, unnest(ARRAY[{_each(t"# + 1")}]) AS i, unnest(ARRAY[{_each(t"x#")}]) AS x FROM centred
+            ) AS by_feature GROUP BY i
+        ), system AS (
+            SELECT 1 AS k, i, j,
+                entry + ridge[i] * CASE j WHEN i THEN 1 WHEN {_SIZE + 1} THEN beta[i] - start[i] ELSE 0 END AS entry
+            FROM (
+                SELECT i, unnest(ARRAY[{_each(t"# + 1")}, {_SIZE + 1}]) AS j, unnest(entries) AS entry FROM sums
+            ) AS entries CROSS JOIN {state}
+            UNION ALL
+            -- Gauss-Jordan elimination of column k. The matrix is positive definite, so no pivot is 0.
+            SELECT k + 1, i, j, CASE WHEN i = k THEN in_row / pivot_entry
+                WHEN abs(in_row) < 1e-100 OR abs(in_column) < 1e-100 THEN entry
+                ELSE entry - in_column * in_row / pivot_entry END
+            FROM (
+                SELECT *, max(CASE WHEN i = k THEN entry END) OVER (PARTITION BY j) AS in_row,
+                    max(CASE WHEN j = k THEN entry END) OVER (PARTITION BY i) AS in_column,
+                    max(CASE WHEN i = k AND j = k THEN entry END) OVER () AS pivot_entry
+                FROM system WHERE k <= {_SIZE}
+            ) AS pivoted WHERE j > k
+        )
+        SELECT array_agg(entry ORDER BY i) AS step FROM system WHERE k > {_SIZE}"""
+
+
+def _line_search(rivals: Staged, state: Template, step: Expr) -> Template:
+    """A whole step may overshoot, so take the part of it with the least loss."""
+    return t"""
+        WITH given AS (
+            SELECT *, {step} AS step FROM {state}
+        ), sizes AS (
+            SELECT unnest({sa.literal(_STEP_SIZES, DOUBLES)}) AS size
+        ), slopes AS MATERIALIZED (
+            SELECT position, log_prior + {_times("beta")} AS log_odds,
+                {_times("step")} AS slope
+            FROM {rivals} CROSS JOIN given
+        ), losses AS (
+            SELECT size, sum(loss) AS loss FROM (
+                SELECT size, ln(sum({_odds(t"log_odds - size * slope")})) AS loss
+                FROM slopes CROSS JOIN sizes GROUP BY size, position
+            ) AS documents GROUP BY size
+        ), moved AS (
+            SELECT size, array_agg(beta[i] - size * step[i] ORDER BY i) AS beta,
+                sum(ridge[i] * power(beta[i] - size * step[i] - start[i], 2)) / 2 AS penalty
+            FROM given CROSS JOIN sizes CROSS JOIN generate_series(1, {_SIZE}) AS places (i) GROUP BY size
+        )
+        SELECT beta, max(CASE WHEN size = 0 THEN loss + penalty END) OVER () - loss - penalty AS gain
+        FROM losses JOIN moved USING (size) ORDER BY loss + penalty, size LIMIT 1"""
+
+
+def _fit_coefficients(routine: Routine) -> None:
+    """The coefficients that suit the staged features best."""
+    staged, start = routine.staged("features"), sa.literal(blend.DEFAULT, DOUBLES)
+    rivals = routine.stage(
+        "rivals",
+        t"""
+        -- Each label is measured against the document's own, whose log odds are then 0.
+        SELECT position, other.label_id = own.label_id AS is_own, other.log_prior - own.log_prior AS log_prior,
+            {_each(t"other.x# - own.x# AS x#")}
+        FROM {staged:other} JOIN (SELECT * FROM {staged} WHERE label_id = actual_id) AS own USING (position)
+        JOIN (
+            SELECT position, label_id AS ranked_id,
+                row_number() OVER (PARTITION BY position ORDER BY label_id <> actual_id, score DESC, label_id) AS place
+            FROM (
+                {scores(staged, start)}
+            ) AS scores
+        ) AS ranked USING (position)
+        WHERE ranked_id = other.label_id AND place <= {_LEADING}""",
+    )
+    # With no document to fit there is nothing to gain, and the defaults stay.
+    fit = routine.values("fit", beta=start, gain=Sql(t"(SELECT CAST(count(*) AS {DOUBLE}) FROM {rivals})", DOUBLE))
+    ridge = routine.stage("ridge", t"SELECT {start} AS start, {sa.literal(RIDGE, DOUBLES)} AS ridge")
+    state = t"(SELECT *, {fit.beta} AS beta FROM {ridge}) AS state"
+    rounds = query("number integer", t"SELECT unnest({sa.literal([*range(_MOST_STEPS)], INTEGERS)}) AS number")
+    with routine.each("round", rounds), routine.when(fit.gain > _LEAST_GAIN):
+        step = routine.let("newton", query("step double[]", _newton_step(rivals, state))).step
+        routine.let("fit", query("beta double[], gain double", _line_search(rivals, state, step)))
+    routine.give_values(coefficients=fit.beta)
+
+
+def _blend_features(routine: Routine) -> None:
+    """What each coefficient is multiplied by, in the held-out scores of the documents with these keys."""
+    model, keys = lookup.existing(routine, routine.parameter("model", TEXT)), routine.parameter("keys", BIGINTS)
+    columns = "position bigint, actual_id integer, label_id integer, length bigint, log_prior double"
+    routine.give(
+        query(columns + "".join(f", x{j} double" for j in range(_SIZE)), _features(folds.as_blend(model), keys))
+    )
