@@ -19,7 +19,7 @@ from nbsql.sql.training import lifecycle
 from nbsql.value_types import SPELLINGS
 
 FORMAT = 2
-"""Format 1 has no `folding`. A release that knows only that one must refuse a file that has."""
+"""Format 1 has no `folding` or `coefficients`. A release that knows only that one must refuse a file that has."""
 
 _KEY = b"nbsql"
 _SCHEMA = pa.schema(
@@ -67,7 +67,7 @@ def read_model(path: Path) -> tuple[dict[str, Any], Rows]:
     if is_newer:
         raise SourceError(f"{path} is in format {stored['format']}, from a newer nbsql: upgrade the nbsql package")
     if stored["format"] == 1:
-        stored["folding"] = "basic"
+        stored |= {"folding": "basic", "coefficients": None}
     if (
         not stored.keys() >= set(_STORED)
         or not file.schema_arrow.equals(_SCHEMA)

@@ -1,4 +1,6 @@
-"""A model's `origin`, and the setting `folding`. Models that exist get `basic`, which gives the terms they have.
+"""A model's `origin` and `coefficients`, and the setting `folding`.
+
+Models that exist get `basic`, which gives the terms they have.
 
 PostgreSQL no longer stores weights: every scorer reads them from the view. Its followed tables gain what lets a
 commit leave its changes for later.
@@ -56,6 +58,7 @@ def upgrade() -> None:
         on_models("UPDATE %(fullname)s SET folding = 'basic' WHERE folding IS NULL AND model IS NOT NULL")
         on_models("ALTER TABLE %(fullname)s ADD COLUMN IF NOT EXISTS origin BIGINT")
         on_models("UPDATE %(fullname)s SET origin = version WHERE origin IS NULL AND model IS NOT NULL")
+        on_models("ALTER TABLE %(fullname)s ADD COLUMN IF NOT EXISTS coefficients ARRAY(DOUBLE)")
         # A read sees the columns of the latest snapshot, and only a change of rows makes a new one.
         on_models("INSERT INTO %(fullname)s (model_id, generation, batches) VALUES (0, 0, map())")
         on_models("DELETE FROM %(fullname)s WHERE model_id = 0")
@@ -67,4 +70,5 @@ def upgrade() -> None:
         op.drop_table("_packed_weights", schema=schema)
         on_models(_POSTGRES.strip().format(schema="%(schema)s"))
     on_models("ALTER TABLE %(fullname)s ADD COLUMN origin BIGINT")
+    on_models("ALTER TABLE %(fullname)s ADD COLUMN coefficients FLOAT8[]")
     on_models("UPDATE %(fullname)s SET origin = version")

@@ -37,6 +37,8 @@ def evaluate(database: Database, printer: Printer, name: str, part: str | None, 
     with working("Evaluating", wanted=not options.types_input(chosen)) as progress:
         evaluation = database.model(name).evaluate(**given, progress=progress)
     printer.evaluation(evaluation, part)
+    if printer.format == "table" and not part and database.model(name).info().temperature is None:
+        tell("This model is not tuned. nbsql train --tune usually makes a more accurate one.")
 
 
 @nbsql.command()
@@ -44,7 +46,7 @@ def evaluate(database: Database, printer: Printer, name: str, part: str | None, 
 @options.metric
 @options.on_database
 def tune(database: Database, printer: Printer, name: str, **chosen: Any) -> None:
-    """Search the settings, apply the best and calibrate.
+    """Fit the blend, compare it with plain models, and apply the best.
 
     It needs no held-out set and no text. To try n-grams too, use train --tune. A table shows the ten best
     candidates; CSV and JSON have them all.

@@ -16,6 +16,7 @@ from scipy import sparse
 from nbsql.in_memory import counts
 from nbsql.in_memory.counts import Array
 from nbsql.in_memory.tokeniser import Tokeniser
+from nbsql.sql.model.blend import DAMPING
 from nbsql.sql.scoring.ranking import ROUNDING, TIE
 from nbsql.value_types import parsed
 
@@ -70,7 +71,7 @@ class Weights:
         if self._weighting == "log":
             squares = total(values * values)
             is_blend = self.model["event_model"] == "blend"
-            evidence /= (squares + 10) ** 0.75 if is_blend else np.sqrt(np.where(squares > 0, squares, 1))
+            evidence /= (squares + DAMPING) ** 0.75 if is_blend else np.sqrt(np.where(squares > 0, squares, 1))
         evidence += self._intercepts
         return evidence
 

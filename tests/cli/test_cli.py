@@ -126,7 +126,8 @@ def test_evaluate(book):
     [headline] = run("evaluate", "m", "book.csv").rows
     assert (headline["documents"], headline["trained"]) == ("4", "4")
     assert "no,yes,1\n" in run("evaluate", "m", "--part", "confusion").out
-    shown = run("evaluate", "m", "--format", "table").out
+    _, shown, advice = run("evaluate", "m", "--format", "table")
+    assert "train --tune" in advice
     assert all(part in shown for part in ("macro_f1", "leave-one-out", "recall", "Largest confusions", "coverage"))
     assert "Wrote page.html" in run("report", "m", "book.csv", "--output", "page.html").err
     assert "<html" in Path("page.html").read_text()

@@ -85,7 +85,9 @@ def test_bulk_scoring_reads_the_weights_once_and_a_small_query_does_not(place):
 
 
 @pytest.mark.engines("postgres")
-@pytest.mark.parametrize("chosen", [{"smoothing": "corpus"}, {"event_model": "complement"}], ids=str)
+@pytest.mark.parametrize(
+    "chosen", [{"smoothing": "corpus"}, {"event_model": "complement"}, {"event_model": "blend"}], ids=str
+)
 def test_a_tuned_model_needs_no_pass_over_its_counts_after_a_small_write(place, chosen):
     place.db.model("m").train(documents(1000), **chosen)
     with place.sqlalchemy_engine().connect() as connection:

@@ -72,7 +72,7 @@ def valued(documents: Template, occurrences: Template, model: Record) -> Templat
         t"CAST(CAST(sum({units}) OVER (PARTITION BY document_key) AS {BIGINT}) AS {DOUBLE}) / {_SQUARE_UNITS}"
     )
     return t"""
-        SELECT *, value / {estimates.scale(squares, model)} AS share
+        SELECT *, value / {estimates.counted_scale(squares, model)} AS share
         FROM (
             SELECT *, {estimates.counted_value(column("count"), model)} AS value
             FROM (

@@ -41,6 +41,7 @@ MODELS = Table(
         "follows": TEXT,
         # Its first version, which a copy inherits. It tells a model from an earlier one that had the same name.
         "origin": BIGINT,
+        "coefficients": DOUBLES,
     },
 )
 

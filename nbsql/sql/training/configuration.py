@@ -26,7 +26,7 @@ from nbsql.sql.compiler.expressions import (
 )
 from nbsql.sql.compiler.templates import row
 from nbsql.sql.dialect import Routine
-from nbsql.sql.model import lookup, tokeniser
+from nbsql.sql.model import blend, lookup, tokeniser
 from nbsql.sql.model.tables import MODELS
 from nbsql.sql.training import totals
 
@@ -90,6 +90,10 @@ def _check_combination(routine: Routine, wanted: Record) -> None:
                 t"bernoulli sees only presence, so it cannot use weighting={wanted.weighting}; set weighting=count"
             ),
         ),
+        (
+            sa.and_(blend.is_chosen(wanted), sa.or_(wanted.weighting != "log", wanted.alpha != 1)),
+            "the blend fits its own smoothing to log-weighted counts; set weighting=log and alpha=1",
+        ),
         (sa.and_(wanted.ngrams == 0, wanted.char_ngrams == "0"), "ngrams=0 leaves no terms unless char_ngrams is set"),
         (
             Sql(t"(SELECT min(prior) <= 0 OR abs(sum(prior) - 1) > 0.011 FROM {stated})"),
@@ -106,12 +110,19 @@ def _stop_text(given: Expr) -> Expr:
 def _wanted(routine: Routine, model: Record, given: Record) -> Record:
     """The settings as they are to be stored."""
     stated = either(given.priors.not_in(["fitted", "uniform"]), given.priors)
-    wanted = {s.name: sa.func.coalesce(given.fields[s.name], model.fields[s.name]) for s in SETTINGS}
+    # Naming the blend brings its settings along, and a setting of the plain models leads back to the multinomial.
+    implied = {name: [either(blend.is_chosen(given), value)] for name, value in blend.SETTINGS.items()}
+    implied["event_model"] = [either(blend.is_chosen(model) & ~blend.is_allowed(given), "multinomial")]
+    wanted = {
+        s.name: sa.func.coalesce(given.fields[s.name], *implied.get(s.name, []), model.fields[s.name]) for s in SETTINGS
+    }
     # Stored stop words are terms of the old folding. The comma keeps the word "english" from naming the list.
     stored = message(t"{Spelled('array_text', TEXT, model.stop_words, ',')},")
     words = sa.func.coalesce(given.stop_words, either(wanted["folding"] != model.folding, stored))
     text = routine.values("stop", words=_stop_text(words)).words
+    coefficients = sa.func.coalesce(model.coefficients, sa.literal(blend.DEFAULT, DOUBLES), type_=DOUBLES)
     special = {
+        "coefficients": either(wanted["event_model"] == "blend", coefficients),
         "priors": either(stated.is_(None), wanted["priors"], "explicit"),
         "prior_labels": either(given.priors.is_(None), model.prior_labels, Spelled("json_keys", TEXTS, stated)),
         "prior_values": either(given.priors.is_(None), model.prior_values, Spelled("json_numbers", DOUBLES, stated)),

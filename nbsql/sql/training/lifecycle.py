@@ -110,7 +110,7 @@ def _export(routine: Routine) -> None:
     routine.give(query("id text, label text, weight double, digest bigint, terms text[], counts integer[]", rows))
 
 
-RESTORED = ("prior_labels", "prior_values", "priors", "stop_words", *CALIBRATION, "tokenizer_version")
+RESTORED = ("prior_labels", "prior_values", "priors", "stop_words", *CALIBRATION, "coefficients", "tokenizer_version")
 """What an import sets as it was stored, since no setting spells it."""
 
 
