@@ -91,7 +91,8 @@ def _one_text(bench: Bench, corpus: Corpus, model: nbsql.Model, peer: peers.Scik
     lines, texts, scorer = bench.folder / "fasttext.txt", [" ".join(t.split()) for t in texts[:1000]], model.scorer()
     labelled = zip(*corpus.parts()["train"], strict=True)
     lines.write_text("".join(f"__label__{label} {' '.join(text.lower().split())}\n" for label, text in labelled))
-    fast = fasttext.train_supervised(str(lines), thread=1, verbose=0)
+    # With fewer threads, it leaves part of its matrix uninitialised, and may fail on a NaN.
+    fast = fasttext.train_supervised(str(lines), thread=12, verbose=0)
     times = _medians(
         bench,
         ours=lambda: [scorer.predict(text) for text in texts],

@@ -137,7 +137,7 @@ import sys
 
 class Absent:
     def find_spec(self, name, path=None, target=None):
-        if name.partition(".")[0] in ("pandas", "polars", "sklearn", "scipy", "numpy"):
+        if name.partition(".")[0] in ("pandas", "polars", "sklearn"):
             raise ModuleNotFoundError(f"No module named {name!r}", name=name)
 
 sys.meta_path.insert(0, Absent())
