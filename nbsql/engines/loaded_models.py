@@ -14,12 +14,16 @@ _TERMS_FOR_STARTING = 5000
 """Loading even an empty model takes as long as loading this many terms does."""
 
 
+# An alias, since a dataclass evaluates its annotations, and that would load NumPy for a command on one text.
+type _WeightsIfLoaded = Weights | None
+
+
 @dataclass
 class _Seen:
     """One version of a model."""
 
     model: Row
-    weights: Weights | None = None
+    weights: _WeightsIfLoaded = None
     stamp: object = None
     """The engine's stamp from before the model was last found unchanged."""
     spent: float = 0

@@ -143,6 +143,8 @@ class Weights:
             places = np.sort(np.partition(behind, min(top, len(self)) - 1)[:, :top]) % len(self)
         log_scores, odds = np.take_along_axis(differences, places, 1) + best, self._log_odds(differences, lengths)
         np.exp(np.maximum(odds, _NEGLIGIBLE, out=odds), out=odds)
+        if top > 1:
+            odds *= odds > np.exp(_NEGLIGIBLE + 1)
         return places, log_scores, odds, np.einsum("ij->i", odds)
 
     def _predicted(self, documents: pa.RecordBatch, top: int | None, min_probability: float | None) -> pa.Table:
