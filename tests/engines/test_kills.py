@@ -8,9 +8,10 @@ import time
 from pathlib import Path
 
 import pytest
-from support.jobs import FULL, connect, many
+from support.jobs import connect, many
 from support.places import Place
 from support.postgres import PostgresServer
+from support.sizes import FULL
 
 import nbsql
 

@@ -1,6 +1,5 @@
 """What the tests of jobs share."""
 
-import os
 import subprocess
 import time
 import uuid
@@ -14,7 +13,6 @@ import sqlalchemy as sa
 from support.places import literal
 from support.postgres import binaries
 
-FULL = os.environ.get("NBSQL_TEST_FULL") == "1"
 ODD = "o'x\"; --%s"
 TICKETS = [(1, "billing", "card declined"), (2, "bug", "app crashes"), (3, "billing", "refund my card")]
 

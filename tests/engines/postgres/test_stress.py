@@ -6,7 +6,8 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
-from support.jobs import FULL, assert_as_fresh, connect, many, postgres_only
+from support.jobs import assert_as_fresh, connect, many, postgres_only
+from support.sizes import FULL
 
 pytestmark = postgres_only
 
