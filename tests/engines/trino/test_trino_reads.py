@@ -33,7 +33,8 @@ def test_a_read_only_user_scores_reads_every_view_and_is_refused_a_write(place, 
         scored.column("probability")
     )
     assert reader.predict(INBOX[0][1]).probability == pytest.approx(scored[0].probability)
-    assert reader.evaluate(query="SELECT 1 AS label, text FROM inbox").accuracy == 0.25
+    evaluation = reader.evaluate(query="SELECT 1 AS label, text FROM inbox")
+    assert (evaluation.trained, evaluation.accuracy) == (1, pytest.approx(1 / 3))
     assert reader.export(tmp_path / "m.parquet") == 3
     views = [name for (name,) in place.sql("SHOW TABLES FROM nbsql") if not name.startswith("_")]
     assert len(views) == 10
