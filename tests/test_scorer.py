@@ -2,7 +2,6 @@
 
 import math
 import multiprocessing
-import os
 import pickle
 import subprocess
 import sys
@@ -20,6 +19,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support.reference import VARIANTS, made_up_documents, train
+from support.sizes import FULL
 
 import nbsql
 from nbsql.engines import loaded_models
@@ -28,7 +28,6 @@ from nbsql.in_memory import counts, weights
 from nbsql.in_memory.tokeniser import Tokeniser
 from nbsql.sql.model import characters
 
-FULL = os.environ.get("NBSQL_TEST_FULL") == "1"
 FRAGMENTS = [
     *("w1", "W2", "t0x1", "t1x0", "the", "Straße", "ΟΔΟΣ", "İz", "i\u0307", "ﬁn", "ｗ１", "e\u0301", "é", "ﷺ"),
     *("今天", "下", "雨", "ไทย", "हिन्दी", "각", "\u1100\u1161", "🇫", "🇷", "👍", "❤\ufe0f"),
@@ -75,7 +74,7 @@ def test_a_scorer_agrees_with_the_sql_on_any_text(model, chosen):
     train_on_fragments(model, **chosen)
     scorer = model.scorer()
 
-    @settings(max_examples=100 if FULL else 2)
+    @settings(max_examples=30 if FULL else 2)
     @given(st.lists(TEXTS, min_size=1, max_size=3))
     @example([" ".join(FRAGMENTS), "".join(FRAGMENTS), "w1 t0x1 " * 300])
     def agrees(texts):

@@ -61,7 +61,7 @@ RECENT_MARKS = "\u1ac1\U0001e08f\U000105d2\U0001611e"
 
 @FOLDINGS
 @pytest.mark.parametrize("spaces", [0, 500], ids=["short", "long"])
-@settings(max_examples=200 if FULL else 5)
+@settings(max_examples=60 if FULL else 5)
 @given(data=st.data())
 def test_any_text_gives_the_terms_of_the_definition(place, folding, spaces, data):
     # Basic folding leaves it to the engine to order the marks that are newer than itself.

@@ -64,7 +64,7 @@ def _nfkc_casefold(character):
 
 
 def _full(text):
-    text = "".join(map(_nfkc_casefold, text)).replace("i\u0307", "i")
+    text = "".join(map(_nfkc_casefold, text.replace("İ", "i"))).replace("i\u0307", "i")
     runs = groupby(text, key=lambda c: age(c) > 13)
     return "".join("".join(run) if recent else unicodedata.normalize("NFC", "".join(run)) for recent, run in runs)
 
