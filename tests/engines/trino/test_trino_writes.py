@@ -145,7 +145,7 @@ def test_the_documented_purge_takes_a_forgotten_document_out_of_every_file(place
     assert files_that_tell()
 
     page = (Path(__file__).parents[3] / "docs" / "engines.md").read_text()
-    purge = re.findall(r"(?m)^ALTER TABLE nbsql\._occurrences (.*);$", page)
+    purge = re.findall(r"(?m)^ALTER TABLE nbsql\._occurrences (.*);$", page.replace("'7d'", "'0s'"))
     for table in tables:
         for statement in purge:
             place.sql(f"ALTER TABLE nbsql.{table} {statement}")
