@@ -122,15 +122,16 @@ def _store(routine: Routine) -> None:
         routine.delete(DOCUMENTS, model.model_id, among("document_id", leaving, "id"))
     label_ids = _label_ids(routine, model, changes)
     _store_documents(routine, model, changes, label_ids, given.has_terms)
+    # Testing the counts removes an empty side before planning. Trino 434 can fail on a union that keeps one.
     moved = t"""
         (SELECT {model.model_id} AS model_id, * FROM (
             SELECT {model.last_document_key} + position AS document_key, label_id, weight, 1 AS sign
-            FROM {changes} JOIN {label_ids} USING (label)
+            FROM {changes} JOIN {label_ids} USING (label) WHERE {given.arriving} > 0
             UNION ALL SELECT document_key, label_id, weight, -1 FROM {leaving} WHERE {given.leaving} > 0
         ) AS moved) AS documents"""
     is_leaving = among("document_key", leaving, "document_key")
     occurrences = t"""
-        ({_new_occurrences(model)}
+        ({_new_occurrences(model)} AND {given.arriving} > 0
         UNION ALL SELECT * FROM {OCCURRENCES} WHERE {given.leaving} > 0 AND model_id = {model.model_id} AND {is_leaving}
         ) AS occurrences"""
     rows = t"""
