@@ -82,7 +82,7 @@ def read_model(path: Path) -> tuple[dict[str, Any], Rows]:
         try:
             with file:
                 for batch in file.iter_batches(_ROWS_A_BATCH):
-                    yield batch.add_column(0, "position", pa.array(range(before + 1, before + len(batch) + 1)))
+                    yield batch.add_column(0, "position", pa.arange(before + 1, before + len(batch) + 1))
                     before += len(batch)
         except (OSError, pa.ArrowException) as error:
             raise SourceError(f"{path} is damaged: {error}") from error

@@ -233,7 +233,7 @@ class PostgresSession(Session):
         query = f"SELECT position AS given_id, label, text, terms, counts FROM {JSON_ROWS}"
         sql = f"SELECT id, {', '.join(results)} FROM {self._scored(query)}"
         for batch in source.batches:
-            places = batch.set_column(0, "position", pa.array(range(len(batch)), pa.int64()))
+            places = batch.set_column(0, "position", pa.arange(0, len(batch)))
             for table in self._streamed(sql, (model, query, *options, _as_json(places))):
                 rows = pa.Table.from_batches([batch]).take(table["id"])
                 yield pa.table({n: (table if n in results else rows)[n] for n in ("position", "id", *results, *kept)})

@@ -125,7 +125,7 @@ class TrinoSession(RunSession[TrinoRunner]):
     def _predict_rows(self, source: Rows, scoring: Scoring) -> Iterator[pa.Table]:
         """A statement for each chunk, so that nothing is created. Ids and kept columns stay here."""
         for batch in source.batches:
-            places = batch.set_column(0, "position", pa.array(range(len(batch)), pa.int64()))
+            places = batch.set_column(0, "position", pa.arange(0, len(batch)))
             for chunk in sources.chunks(places):
                 scored = self._scoring(
                     sources.unpacked(sources.one_chunk(chunk)), source.has_terms, "position", [], bulk.predictions()
