@@ -108,8 +108,8 @@ class Runner(ABC):
     @abstractmethod
     def change(self, step: Change) -> None: ...
 
-    def batched(self, query: Query, stages: tuple[str, ...]) -> str:
-        """The query's SQL. An engine may cut it up: see `Insert.batches`."""
+    def batched(self, query: Query) -> str:
+        """The query's SQL. An engine may cut it up: see `Stage.in_batches`."""
         return self.sql(query)
 
     def lock(self, step: Lock) -> None:  # noqa: B027
@@ -194,7 +194,8 @@ class Runner(ABC):
                     raise step.error(message)
                 self.notes += [message] if message else []
             case Stage():
-                self.stages[step.name] = self.stage(step.name, self.batched(step.query, step.batches))
+                sql = self.batched(step.query) if step.in_batches else self.sql(step.query)
+                self.stages[step.name] = self.stage(step.name, sql)
             case Call():
                 self._call(step)
             case Lock():

@@ -1,11 +1,8 @@
 """One version of a model's weights, joined to documents as `sql.scoring.join` does and ranked as `ranking` does."""
 
-import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import chain, islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -14,7 +11,8 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from nbsql.in_memory import counts
-from nbsql.in_memory.counts import Array
+from nbsql.in_memory.terms import Array
+from nbsql.in_memory.threads import in_pieces
 from nbsql.in_memory.tokeniser import Tokeniser
 from nbsql.sql.model.blend import DAMPING
 from nbsql.sql.scoring.ranking import ROUNDING, TIE
@@ -22,10 +20,8 @@ from nbsql.value_types import parsed
 
 _DENSE_CELLS, _DENSE_CELLS_A_WEIGHT = 2**20, 16
 """A dense matrix is faster, and is used where it is small or not much larger than the weights that are not zero."""
-_PIECE_BYTES, _PIECE_SCORES = 2**21, 2**19
-"""How much a thread works on at a time, which bounds the memory."""
-_FEW_BYTES = 2**18
-"""Less than this is not worth a thread."""
+_PIECE_SCORES = 2**19
+"""How many a thread works on at a time, which bounds the memory."""
 _FEW_TERMS = 256
 _ONES = [np.ones(size) for size in range(_FEW_TERMS + 1)]
 _NEGLIGIBLE = -700.0
@@ -185,18 +181,5 @@ class Weights:
         self, batches: Iterable[pa.RecordBatch], top: int | None = None, min_probability: float | None = None
     ) -> Iterator[pa.Table]:
         """As `Session.predict`, from batches like those of `Rows`. A column `actual` adds `actual_probability`."""
-        threads = os.process_cpu_count() or 1
-
-        def pieces() -> Iterator[pa.RecordBatch]:
-            for batch in filter(len, batches):
-                wanted = max(batch.nbytes / _PIECE_BYTES, len(batch) * len(self) / _PIECE_SCORES)
-                count = min(len(batch), max(int(wanted) + 1, min(threads, batch.nbytes // _FEW_BYTES)))
-                yield from (batch[a:b] for a, b in pairwise(len(batch) * n // count for n in range(count + 1)))
-
-        job, remaining = partial(self._predicted, top=top, min_probability=min_probability), pieces()
-        if len(first := list(islice(remaining, 2))) < 2:
-            yield from map(job, first)
-            return
-        # A pool for each call, since a forked process would lack the threads of one that was kept.
-        with ThreadPoolExecutor(workers := min(threads, 8)) as pool:
-            yield from pool.map(job, chain(first, remaining), buffersize=4 * workers)
+        job = partial(self._predicted, top=top, min_probability=min_probability)
+        return in_pieces(job, batches, most_rows=_PIECE_SCORES / len(self))

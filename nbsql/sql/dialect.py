@@ -56,11 +56,6 @@ class Dialect(Compiler):
         """The tables that hold a model, but for its own row."""
         return (self.occurrence_table, DOCUMENTS, COUNTS, LABELS)
 
-    @property
-    def term_columns(self) -> str:
-        """The columns in which `occurrence_table` holds terms and counts."""
-        return ", ".join([*self.occurrence_table.columns][-2:])
-
     def routine(self, definition: Definition) -> Program:
         return recorded(definition, self)
 
@@ -86,8 +81,18 @@ class Dialect(Compiler):
         return tokeniser.ngram_occurrences(documents, settings)
 
     def occurrences_in_bulk(self, documents: Any, settings: Record, has_terms: Expr) -> Template:
-        """The same with the `term_columns`, for a staged source that may be large."""
+        """The same as the `occurrence_table` holds them, for a staged source that may be large."""
         return self.occurrences(documents, settings, has_terms)
+
+    def store_occurrences(self, routine: Routine, documents: Template, model: Record, has_terms: Expr) -> None:
+        """A new document's key is its position, after the model's last key."""
+        columns = ", ".join([*self.occurrence_table.columns][-2:])
+        rows = t"""
+            SELECT {model.model_id} AS model_id, {model.last_document_key} + position AS document_key, {columns!s}
+            FROM (
+                {self.occurrences_in_bulk(documents, model, has_terms)}
+            ) AS found"""
+        routine.insert(self.occurrence_table, query(self.occurrence_table.columns, rows))
 
     def in_parts(self, routine: Routine, part: Definition, model: Record, wanted: Template, costly: Expr) -> Template:
         """The rows that `part` gives for the wanted documents, given a model, their `keys` and `actual` labels.

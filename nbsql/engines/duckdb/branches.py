@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import count
 
 from nbsql.engines.duckdb.dialect import DuckDialect
@@ -15,17 +15,11 @@ _next_number = count()
 
 
 class MarkingDialect(DuckDialect):
-    """Marks each choice that variables settle. With `ascii_only`, it also leaves out the tokeniser's Unicode
-    patterns, which DuckDB would compile for every thread of every batch."""
-
-    def __init__(self, ascii_only: bool, long_texts: bool) -> None:
-        super().__init__(long_texts)
-        if ascii_only:
-            self.spellings = self.spellings | {"is_ascii": "true", "unicode_words": "NULL"}
+    """Marks each choice that variables settle."""
 
     def choice(self, conditions: list[Expr], branches: Callable[[], list[str]]) -> str | None:
-        if (chosen := super().choice(conditions, branches)) or not all(map(is_constant, conditions)):
-            return chosen
+        if not all(map(is_constant, conditions)):
+            return None
         marks: list[str] = []
         for sql in map(self.compile, conditions):
             number = _NUMBERS.setdefault(sql, next(_next_number))
@@ -34,12 +28,7 @@ class MarkingDialect(DuckDialect):
         return "".join(mark + sql for mark, sql in zip([*marks, "\1else\1"], branches(), strict=True)) + "\1end\1"
 
 
-@cache
-def suited_to(*, ascii_only: bool, long_texts: bool = False) -> MarkingDialect:
-    return MarkingDialect(ascii_only, long_texts)
-
-
-ANY_TEXT = suited_to(ascii_only=False)
+MARKING = MarkingDialect()
 
 
 @lru_cache(maxsize=1024)

@@ -1,19 +1,17 @@
 """DuckDB's spelling."""
 
 import json
-from collections.abc import Callable
 from string.templatelib import Template
 
 import sqlalchemy as sa
 
-from nbsql.sql.compiler.expressions import BOOLEAN, TEXT, Expr, Record, SqlType, column
-from nbsql.sql.compiler.templates import OneOf
-from nbsql.sql.dialect import Dialect
+from nbsql.sql.compiler.expressions import TEXT, Expr, Record, SqlType, column
+from nbsql.sql.compiler.steps import Tokenise
+from nbsql.sql.compiler.templates import row
+from nbsql.sql.dialect import Dialect, Routine
 from nbsql.sql.model import tokeniser
 
 _LONG_LIST = 30
-_SHORT_TEXTS = sa.literal_column("short_texts", BOOLEAN)
-"""Settled by the dialect that compiles the query, so that one recorded routine suits texts of any length."""
 
 
 def _counted_in_place(lists: Template) -> Template:
@@ -21,10 +19,6 @@ def _counted_in_place(lists: Template) -> Template:
     return t"""
         SELECT position, unnest(map_keys(counted)) AS term, CAST(unnest(map_values(counted)) AS INTEGER) AS count
         FROM (SELECT position, list_histogram(terms) AS counted FROM ({lists}) AS lists) AS histograms"""
-
-
-def _either_way(in_place: Template, grouped: Template) -> Template:
-    return t"SELECT * FROM ({OneOf([(_SHORT_TEXTS, in_place), (~_SHORT_TEXTS, grouped)])}) AS counted"
 
 
 class DuckDialect(Dialect):
@@ -74,23 +68,22 @@ class DuckDialect(Dialect):
         ),
     }
 
-    def __init__(self, long_texts: bool = False) -> None:
-        super().__init__()
-        self._long_texts = long_texts
-
-    def choice(self, conditions: list[Expr], branches: Callable[[], list[str]]) -> str | None:
-        return branches()[self._long_texts] if conditions[0] is _SHORT_TEXTS else None
-
     def word_occurrences(self, documents: Template, settings: Record) -> Template:
         words = t"SELECT position, {tokeniser.words(column('text', TEXT), settings.folding)} AS terms FROM {documents}"
         is_wanted = t"term <> '' AND {tokeniser.is_short_enough(column('term', TEXT))}"
-        in_place = t"SELECT * FROM ({_counted_in_place(words)}) AS words WHERE {is_wanted}"
-        return _either_way(in_place, tokeniser.word_occurrences(documents, settings))
+        return t"SELECT * FROM ({_counted_in_place(words)}) AS words WHERE {is_wanted}"
 
     def ngram_occurrences(self, documents: Template, settings: Record) -> Template:
         ngrams = tokeniser.ngrams(documents, settings)
-        lists = t"SELECT position, flatten(list(term)) AS terms FROM ({ngrams}) AS ngrams GROUP BY position"
-        return _either_way(_counted_in_place(lists), tokeniser.ngram_occurrences(documents, settings))
+        return _counted_in_place(
+            t"SELECT position, flatten(list(term)) AS terms FROM ({ngrams}) AS ngrams GROUP BY position"
+        )
+
+    def store_occurrences(self, routine: Routine, documents: Template, model: Record, has_terms: Expr) -> None:
+        with routine.when(has_terms):
+            super().store_occurrences(routine, documents, model, has_terms)
+        with routine.otherwise():
+            routine.add(Tokenise(documents, row(model.only("model_id", "last_document_key", *tokeniser.TEXT_SETTINGS))))
 
     def literal(self, value: object, kind: SqlType) -> str:
         if isinstance(value, list) and len(value) > _LONG_LIST:

@@ -91,16 +91,10 @@ class DuckSession(RunSession[DuckRunner]):
         self._has_terms = staged.has_terms
         return staged
 
-    def predict_text(self, model: str, text: str | None, scoring: Scoring) -> list[Row]:
-        self._runner.ascii_only = text is None or text.isascii()
-        return super().predict_text(model, text, scoring)
-
     def _scored(self, weights: Weights, scoring: Scoring, columns: str = "") -> Iterator[tuple[pa.Table, str]]:
         """Score the staged source in memory, a part at a time. Gives the predictions, and their join to its rows."""
-        runner, source = self._runner, self._runner.stages["source"]
-        content = "terms, counts" if self._has_terms else "text"
-        for batches in runner.batches("source", row_bytes=64 * min(scoring.top or 1, len(weights))):
-            part = f"(FROM {source} WHERE position BETWEEN {batches[0].low} AND {batches[-1].high})"
+        runner, content = self._runner, "terms, counts" if self._has_terms else "text"
+        for part in runner.parts(row_bytes=64 * min(scoring.top or 1, len(weights))):
             documents = runner.arrow(f"SELECT position, {content}{columns} FROM {part}")
             tables = list(weights.predict(documents.to_batches(), scoring.top, scoring.min_probability))
             scored = pa.concat_tables(tables) if tables else _nothing_scored()

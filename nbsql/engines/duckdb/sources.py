@@ -22,12 +22,12 @@ _TYPES: dict[str, ValueType] = {
     "DATE": "date",
     "UUID": "uuid",
 }
-_SIZE = "coalesce(strlen(text), 8 * len(terms), 0) AS size, coalesce(strlen(text) = length(text), true) AS is_ascii"
+_SIZE = "coalesce(strlen(text), 8 * len(terms), 0) AS size"
 _NO_TERMS = "CAST(NULL AS TEXT[]) AS terms, CAST(NULL AS INTEGER[]) AS counts"
 
 
 def stage(runner: DuckRunner, source: Source) -> Staged:
-    """Bind the stage `source`. It also has `size`, `is_ascii`, the kept columns and, from a query, `given_id`."""
+    """Bind the stage `source`. It also has `size`, the kept columns and, from a query, `given_id`."""
     staged = _stage_rows(runner, source) if isinstance(source, Rows) else _stage_query(runner, source)
     # An expression, so that digests are taken only where they are used, and there on every core.
     digest = f"coalesce(given_digest, {compiled(SOURCE_DIGEST, DIALECT)}) AS digest"
@@ -47,9 +47,7 @@ def _stage_rows(runner: DuckRunner, rows: Rows) -> Staged:
     runner.stages["source"] = table or runner.stage(
         "source",
         f"SELECT 0 AS position, '' AS id, '' AS label, 1e0 AS weight, '' AS text, {_NO_TERMS}, 0 AS given_digest, "
-        "0 AS size, true AS is_ascii"
-        + "".join(f", '' AS kept_{index}" for index in range(len(rows.kept)))
-        + " LIMIT 0",
+        "0 AS size" + "".join(f", '' AS kept_{index}" for index in range(len(rows.kept))) + " LIMIT 0",
     )
     return Staged(rows.has_terms, rows.id_type, rows.label_type)
 

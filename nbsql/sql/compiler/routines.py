@@ -74,8 +74,8 @@ class Recorder[D]:
     def values(self, name: str, /, **values: Any) -> Record:
         return self.let(name, row(Record(values).fields))
 
-    def stage(self, name: str, rows: Query | Template, batches: tuple[str, ...] = ()) -> Staged:
-        self.add(steps.Stage(name, query("", rows) if isinstance(rows, Template) else rows, batches))
+    def stage(self, name: str, rows: Query | Template, in_batches: bool = False) -> Staged:
+        self.add(steps.Stage(name, query("", rows) if isinstance(rows, Template) else rows, in_batches))
         return Staged(name)
 
     def empty_stage(self, name: str, columns: str | Mapping[str, SqlType]) -> Staged:
@@ -85,8 +85,8 @@ class Recorder[D]:
     def append(self, stage: Staged, rows: Template) -> None:
         self.add(steps.Append(stage.name, rows))
 
-    def insert(self, table: Table, rows: Query, batches: tuple[str, ...] = ()) -> None:
-        self.add(steps.Insert(table, rows, batches))
+    def insert(self, table: Table, rows: Query) -> None:
+        self.add(steps.Insert(table, rows))
 
     def merge(self, table: Table, model_id: Expr, rows: Query, among: Template | None = None) -> None:
         self.add(steps.Merge(table, rows, _of_model(model_id, among)))

@@ -160,16 +160,13 @@ def bare(value: Any) -> Any:
     return value.element if isinstance(value, sa.Grouping) else value
 
 
-def insert_head(step: steps.Insert) -> Template:
-    return t"INSERT INTO {slot('table', step.table.name)!s} ({[*map(Name, step.query.columns)]})"
-
-
 def _statement(step: steps.Change) -> Template:
     match step:
         case steps.Append():
             return t"INSERT INTO {slot('stage', step.stage)!s}\n{step.rows}"
         case steps.Insert():
-            return t"{insert_head(step)}\n{step.query}"
+            columns = [*map(Name, step.query.columns)]
+            return t"INSERT INTO {slot('table', step.table.name)!s} ({columns})\n{step.query}"
         case steps.Delete():
             return t"DELETE FROM {step.table:stored} WHERE {step.condition}"
         case steps.Update():

@@ -25,8 +25,8 @@ class Stage:
 
     name: str
     query: Query
-    batches: tuple[str, ...] = ()
-    """Stages that may be cut into the same ranges of `position`, with the query run on each. `source` is one."""
+    in_batches: bool = False
+    """The query may be run on each of several ranges of the stage `source`'s `position`."""
 
 
 @dataclass(eq=False)
@@ -39,8 +39,6 @@ class Append:
 class Insert:
     table: Table
     query: Query
-    batches: tuple[str, ...] = ()
-    """As for `Stage`."""
 
 
 @dataclass(eq=False)
@@ -126,8 +124,16 @@ class Native:
     statement: Template
 
 
+@dataclass(eq=False)
+class Tokenise:
+    """Store the occurrences of the source's texts, with the tokeniser that Python has."""
+
+    texts: Template
+    model: Query
+
+
 type Change = Append | Insert | Merge | Delete | Update
-type Step = Let | Stage | Change | Lock | Tell | When | Each | Call | Give | Native
+type Step = Let | Stage | Change | Lock | Tell | When | Each | Call | Give | Native | Tokenise
 
 
 @dataclass(eq=False)

@@ -42,7 +42,7 @@ def survey(routine: Routine, options: Record) -> tuple[Staged, Record]:
         SELECT position, id, CASE WHEN trim(label) <> '' AND coalesce(weight, 1) <> 0 THEN label END AS label,
             coalesce(weight, 1) AS weight, digest
         FROM {source}"""
-    incoming = routine.stage("incoming", query(INCOMING, rows), batches=("source",))
+    incoming = routine.stage("incoming", query(INCOMING, rows), in_batches=True)
     rows = t"""
         SELECT count(*) AS all_rows, count(label) AS labelled, count(DISTINCT label) AS labels,
             count(id) AS identified, count(DISTINCT id) AS ids,

@@ -26,19 +26,12 @@ def _label_ids(routine: Routine, model: Record, changes: Staged) -> Staged:
 
 
 def _store_documents(routine: Routine, model: Record, changes: Staged, label_ids: Staged, has_terms: Expr) -> None:
-    """A new document's key is its position, after the model's last key."""
-    table, columns = routine.dialect.occurrence_table, routine.dialect.term_columns
     texts = t"""
         (SELECT position, text, terms, counts FROM {routine.staged("source")} JOIN {changes} USING (position)
         WHERE changes.label IS NOT NULL) AS texts"""
-    rows = t"""
-        SELECT {model.model_id} AS model_id, {model.last_document_key} + position AS document_key, {columns!s}
-        FROM (
-            {routine.dialect.occurrences_in_bulk(texts, model, has_terms)}
-        ) AS found"""
-    routine.insert(table, query(table.columns, rows), batches=("changes", "source"))
+    routine.dialect.store_occurrences(routine, texts, model, has_terms)
     with routine.unless_few_rows():
-        routine.dialect.after_loading(routine, table)
+        routine.dialect.after_loading(routine, routine.dialect.occurrence_table)
     rows = t"""
         SELECT {model.model_id} AS model_id, id AS document_id, {model.last_document_key} + position AS document_key,
             label_id, weight, coalesce(length, 0) AS length, digest
@@ -121,7 +114,8 @@ def _store(routine: Routine) -> None:
     with routine.when(given.leaving > 0):
         routine.delete(DOCUMENTS, model.model_id, among("document_id", leaving, "id"))
     label_ids = _label_ids(routine, model, changes)
-    _store_documents(routine, model, changes, label_ids, given.has_terms)
+    with routine.when(given.arriving > 0):
+        _store_documents(routine, model, changes, label_ids, given.has_terms)
     # Testing the counts removes an empty side before planning. Trino 434 can fail on a union that keeps one.
     moved = t"""
         (SELECT {model.model_id} AS model_id, * FROM (
