@@ -37,6 +37,7 @@ _ALONE = "SET max_parallel_workers_per_gather = 0"
 # written, they read only that model's counts.
 _AS_WRITTEN = "SET join_collapse_limit = 1"
 _FEW = f"{_KEPT_PLANS} SET enable_seqscan = off SET enable_nestloop = off SET enable_mergejoin = off {_ALONE}"
+_ONE_TEXT = f"{_FEW} {_AS_WRITTEN} SET enable_sort = off"
 
 _TOKENISING = f"{_KEPT_PLANS} SET enable_sort = off SET work_mem = '64MB'"
 _ROOMY_LOOPS = "SET enable_nestloop = on SET hash_mem_multiplier = 8"
@@ -50,8 +51,8 @@ _SECTIONS: dict[str, dict[Definition, str]] = {
         one_text.tokenize: "",
     },
     "Scoring one text, by a plain join to the weights.": {
-        one_text._predict_text: f"STABLE PARALLEL SAFE ROWS 1 COST 20000 {_FEW} {_AS_WRITTEN}",
-        one_text.explain: f"{_FEW} {_AS_WRITTEN}",
+        one_text._predict_text: f"STABLE PARALLEL SAFE ROWS 1 COST 20000 {_ONE_TEXT}",
+        one_text.explain: _ONE_TEXT,
         telling_terms.terms: _BULK,
     },
     "Scoring many texts, with a column for each label.": {
