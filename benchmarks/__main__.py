@@ -14,6 +14,8 @@ SUITES = {
     "small": small.run,
     "follow": follow_cost.run,
     "tuning": tuning.run,
+    "blend": tuning.blend_costs,
+    "few": tuning.few_documents,
     "verbs": verbs.run,
     "storage": storage.run,
     "memory": memory.run,

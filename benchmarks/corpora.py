@@ -34,6 +34,19 @@ class Corpus:
         train = [[value for index, value in enumerate(column) if index % 5] for column in columns]
         return {"train": (train[0], train[1]), "test": (columns[0][::5], columns[1][::5])}
 
+    def splits(self) -> list[dict[str, tuple[list[str], list[str]]]]:
+        """Its own split or, of a corpus that comes whole, four: each quarter is held out in turn."""
+        if (FOLDER / self.name / "train.csv.gz").exists():
+            return [self.parts()]
+        _, labels, texts = corpus(self.name, "all")
+
+        def without(quarter: int, column: list[str]) -> list[str]:
+            return [value for index, value in enumerate(column) if index % 4 != quarter]
+
+        return [
+            {"train": (without(n, labels), without(n, texts)), "test": (labels[n::4], texts[n::4])} for n in range(4)
+        ]
+
     def file(self, folder: Path, part: str) -> Path:
         path = folder / f"{self.name}-{self.copies}-{self.label_splits}-{part}.parquet"
         if not path.exists():

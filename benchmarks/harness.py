@@ -1,7 +1,10 @@
 """Running contenders in turn, each in a new process, and printing what they took."""
 
+import os
 import re
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor, wait
@@ -12,6 +15,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import psutil
+
+RELEASED = os.environ.get("NBSQL_TEST_RELEASED_PYTHON")
+"""A Python that has the last release installed."""
 
 
 class Clock:
@@ -86,6 +92,10 @@ def _private_bytes(process: psutil.Process) -> int:
         memory = process.memory_info()
         return int(memory.rss - getattr(memory, "shared", 0))
     return 0
+
+
+def python(*arguments: object, program: str = sys.executable, cwd: Path | None = None) -> str:
+    return subprocess.run([program, *map(str, arguments)], check=True, capture_output=True, text=True, cwd=cwd).stdout
 
 
 def duration(seconds: float) -> str:

@@ -1,11 +1,14 @@
 """The alternatives, given the same tokens as far as their tokenisers allow."""
 
+import re
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.naive_bayes import MultinomialNB
+lazy import fasttext
 lazy from bornrule.sql import BornClassifierSQL
 
 _HAN = "[一-鿿]"
@@ -34,6 +37,17 @@ class ScikitLearn:
             best.append(probabilities.argmax(1))
             sureness.append(probabilities.max(1))
         return self.model.classes_[np.concatenate(best)].tolist(), np.concatenate(sureness).tolist()
+
+
+def fast_text(texts: list[str], labels: list[str], lines: Path, **options: Any) -> Any:
+    """Its `predict(line, 1, 0.0, "strict")` takes a `fast_text_line`. The library's own wrapper fails under NumPy 2."""
+    lines.write_text("".join(f"__label__{a} {fast_text_line(b)}" for a, b in zip(labels, texts, strict=True)))
+    # With fewer threads, it leaves part of its matrix uninitialised, and may fail on a NaN.
+    return fasttext.train_supervised(str(lines), thread=12, verbose=0, **options).f
+
+
+def fast_text_line(text: str) -> str:
+    return " ".join(re.findall(r"[^\W_]+", text.lower())) + "\n"
 
 
 def born(url: str, table: str) -> Any:

@@ -1,27 +1,23 @@
 """Scoring in the caller's process, beside scikit-learn, fastText, ClickHouse and an earlier release of nbsql."""
 
-import os
 import pickle
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 import psycopg
 import pyarrow.csv
 import pyarrow.parquet as pq
 lazy import chdb.session
-lazy import fasttext
 
 import nbsql
 from benchmarks import peers
 from benchmarks.bulk import start_afresh, warmed_up
 from benchmarks.corpora import Corpus
-from benchmarks.harness import Bench, duration, header, row
+from benchmarks.harness import RELEASED, Bench, duration, header, python, row
 
 _OWN_SIZE = [Corpus(name) for name in ("20ng", "banking77", "sms_spam", "zh_waimai")]
 _ENLARGED = [Corpus("20ng", 10), Corpus("banking77", 100)]
@@ -74,10 +70,6 @@ def _report(job: str, corpus: object, peer: str, ours: float, theirs: float, tar
     row(job, corpus, peer, duration(ours), duration(theirs), f"**{theirs / ours:.2f}×**", f"{target:g}×")
 
 
-def _python(*arguments: object, program: str = sys.executable, cwd: Path | None = None) -> str:
-    return subprocess.run([program, *map(str, arguments)], check=True, capture_output=True, text=True, cwd=cwd).stdout
-
-
 def _trained(bench: Bench, corpus: Corpus) -> tuple[str, nbsql.Model, peers.ScikitLearn, list[str]]:
     path = str(bench.folder / "serving.duckdb")
     corpus.load(bench.folder, path)
@@ -88,28 +80,24 @@ def _trained(bench: Bench, corpus: Corpus) -> tuple[str, nbsql.Model, peers.Scik
 
 
 def _one_text(bench: Bench, corpus: Corpus, model: nbsql.Model, peer: peers.ScikitLearn, texts: list[str]) -> None:
-    lines, texts, scorer = bench.folder / "fasttext.txt", [" ".join(t.split()) for t in texts[:1000]], model.scorer()
-    labelled = zip(*corpus.parts()["train"], strict=True)
-    lines.write_text("".join(f"__label__{label} {' '.join(text.lower().split())}\n" for label, text in labelled))
-    # With fewer threads, it leaves part of its matrix uninitialised, and may fail on a NaN.
-    fast = fasttext.train_supervised(str(lines), thread=12, verbose=0)
+    texts, scorer = [" ".join(text.split()) for text in texts[:1000]], model.scorer()
+    fast = peers.fast_text(*corpus.parts()["train"][::-1], bench.folder / "fasttext.txt")
     times = _medians(
         bench,
         ours=lambda: [scorer.predict(text) for text in texts],
         scikit=lambda: [peer.model.predict_proba(peer.vectorizer.transform([text])) for text in texts],
-        # Its own wrapper of this call fails under NumPy 2.
-        fast=lambda: [fast.f.predict(text.lower() + "\n", 1, 0.0, "strict") for text in texts],
+        fast=lambda: [fast.predict(text.lower() + "\n", 1, 0.0, "strict") for text in texts],
     )
     ours, scikit, fast_time = (seconds / len(texts) for seconds in times.values())
     _report("One text, `Scorer`", corpus, "scikit-learn", ours, scikit, 20)
     _report("One text, `Scorer`", corpus, "fastText", ours, fast_time, 0.7)
-    if released := os.environ.get("NBSQL_TEST_RELEASED_PYTHON"):
-        means: dict[str, list[float]] = {sys.executable: [], released: []}
+    if RELEASED:
+        means: dict[str, list[float]] = {sys.executable: [], RELEASED: []}
         for repeat in range(bench.repeats):
             for number, (program, each) in enumerate(means.items()):
                 train = "" if repeat else corpus.file(bench.folder, "train")
                 arguments = ("-c", _LIVE, f"live{number}.duckdb", train, *texts[:200])
-                each.append(float(_python(*arguments, program=program, cwd=bench.folder)))
+                each.append(float(python(*arguments, program=program, cwd=bench.folder)))
         ours, theirs = map(statistics.median, means.values())
         _report("One text, live `classify`: a process's first 200", corpus, "nbsql 0.1.0", ours, theirs, 5)
 
@@ -120,8 +108,8 @@ def _command_line(bench: Bench, corpus: Corpus, path: str, peer: peers.ScikitLea
     pickled.write_bytes(pickle.dumps(peer))
     times = _medians(
         bench,
-        ours=partial(_python, "-m", "nbsql", "predict", "m", inbox, "--db", path, "--output", scored),
-        theirs=partial(_python, "-c", _SCIKIT_LEARN_COMMAND, pickled, inbox, scored),
+        ours=partial(python, "-m", "nbsql", "predict", "m", inbox, "--db", path, "--output", scored),
+        theirs=partial(python, "-c", _SCIKIT_LEARN_COMMAND, pickled, inbox, scored),
     )
     _report("CSV to CSV, command line", corpus, "scikit-learn", *times.values(), 5)
 
