@@ -1,5 +1,6 @@
 """PostgreSQL's spelling, and the steps that only it adds to the shared routines."""
 
+from math import isfinite
 from string.templatelib import Template
 from typing import Any
 
@@ -61,12 +62,12 @@ class PostgresDialect(Dialect):
         "unicode_words": SCHEMA + "._unicode_words({0}, {1})",
         "wanted_words": "ARRAY(SELECT w FROM unnest({0}) AS w WHERE length(w) BETWEEN 1 AND {1} AND w <> ALL ({2}))",
         "words_with_pairs": (
-            "(SELECT CASE WHEN folded ~ {2} THEN "
+            "(SELECT CASE WHEN folded ~ unspaced THEN "
             "ARRAY(SELECT concat(unnest(c[:greatest(cardinality(c) - 1, 1)]), unnest(c[2:])) FROM ("
-            "SELECT CASE WHEN m[1] ~ {2} THEN string_to_array(m[1], NULL) ELSE m END AS c "
-            "FROM regexp_matches(folded, {1}, 'g') AS m OFFSET 0) AS runs) "
-            "ELSE ARRAY(SELECT (regexp_matches(folded, {1}, 'g'))[1]) END "
-            'FROM (SELECT {0} COLLATE "C" AS folded OFFSET 0) AS given)'
+            "SELECT CASE WHEN m[1] ~ unspaced THEN string_to_array(m[1], NULL) ELSE m END AS c "
+            "FROM regexp_matches(folded, word, 'g') AS m OFFSET 0) AS runs) "
+            "ELSE ARRAY(SELECT (regexp_matches(folded, word, 'g'))[1]) END "
+            'FROM (SELECT {0} COLLATE "C" AS folded, {1} AS word, {2} AS unspaced OFFSET 0) AS given)'
         ),
     }
     occurrence_table = LISTED_OCCURRENCES
@@ -87,6 +88,8 @@ class PostgresDialect(Dialect):
         return f"{SCHEMA}.{name}({self.compile([*map(bare, operation.clauses)])})"
 
     def literal(self, value: object, kind: sa.types.TypeEngine[object]) -> str:
+        if isinstance(value, list) and value and all(type(item) is float and isfinite(item) for item in value):
+            return f"CAST(ARRAY{value} AS float8[])"
         return repr(value) if type(value) is int else super().literal(value, kind)
 
     def quote_text(self, text: str) -> str:

@@ -80,7 +80,7 @@ _SECTIONS: dict[str, dict[Definition, str]] = {
         **dict.fromkeys((lifecycle._restore, lifecycle._empty), ""),
     },
     "Holding training documents out, and evaluating.": {
-        **dict.fromkeys((leave_one_out._leave_one_out, folds._by_folds, folds._blend_by_folds), ""),
+        **dict.fromkeys((leave_one_out._leave_one_out, folds._by_folds, blend_fit._blend_features), ""),
         **dict.fromkeys((held_out._copies, held_out._held_out_scores), ""),
         held_out._held_out_part: f"{_FOR_A_WORKER} {_BULK}",
         held_out._held_out: f"{_KEPT_PLANS} SET parallel_tuple_cost = 0",
@@ -89,7 +89,7 @@ _SECTIONS: dict[str, dict[Definition, str]] = {
         metrics._metrics: "SET jit = off",
     },
     "Calibrating and tuning.": {
-        **dict.fromkeys((calibration._fit_calibration, blend_fit._blend_features, blend_fit._fit_coefficients), ""),
+        **dict.fromkeys((calibration._fit_calibration, blend_fit._fit_coefficients), ""),
         **dict.fromkeys((leaderboard._measure, leaderboard._try_family, leaderboard._try_blend), ""),
         calibration.calibrate: _BULK,
         # Parallel workers cannot read the temporary tables that the search keeps.

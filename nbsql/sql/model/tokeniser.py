@@ -19,6 +19,7 @@ from nbsql.sql.compiler.expressions import (
     column,
     digest,
     either,
+    formula,
     message,
 )
 from nbsql.sql.compiler.templates import Unnested
@@ -54,14 +55,21 @@ def _lower(text: Expr) -> Expr:
     return _replace(Spelled("unicode_lower", TEXT, _replace(text, ("İ", "i"))), ("ς", "σ"))
 
 
+@formula(TEXT, result=TEXT)
+def _assigned(text: Expr) -> Expr:
+    """With a space for what Unicode 17 leaves unassigned, which a later engine might lower or move."""
+    return _replace_class(text, "unassigned", " ")
+
+
+@formula(TEXT, result=TEXT)
 def _normalized(text: Expr) -> Expr:
+    """In NFC."""
     broken = Spelled("break_runs", TEXT, text, characters.classes()["reordered"], LONGEST_RUN_OF_MARKS, BARRIER)
     return _replace(Spelled("normalize", TEXT, broken), (BARRIER, ""))
 
 
 def _folded(text: Expr, folding: Expr) -> Expr:
-    """Both foldings begin by blanking what Unicode 17 leaves unassigned, which a later engine might lower or move."""
-    assigned = _replace_class(text, "unassigned", " ")
+    assigned = _assigned(text)
     basic = _lower(
         _normalized(_replace_class(_replace_class(assigned, "dropped_by_basic", ""), "unknown_to_basic", " "))
     )

@@ -112,18 +112,6 @@ def subtracted(model: Record, keys: Expr) -> Template:
         ), {_weighted(model, "true")}"""
 
 
-def _scores(model: Record, absences: Template) -> Template:
-    return t"""
-        weights AS (
-            {weights.weights(t"term_counts", t"label_totals", model, "model_id", estimates.pools_labels(model))}
-        ), label_weights AS (
-            SELECT model_id, label,
-                {weights.label_constants(model)}
-            FROM label_totals {absences}
-        ), {join.scores(model, by="model_id")}
-        SELECT position, label, length, score FROM scores"""
-
-
 def _by_folds(routine: Routine) -> None:
     """Each label's score for the documents with these keys, by a model of the other folds with its own vocabulary."""
     model, keys = lookup.existing(routine, routine.parameter("model", TEXT)), routine.parameter("keys", BIGINTS)
@@ -132,12 +120,12 @@ def _by_folds(routine: Routine) -> None:
             {_remaining(model, t"{COUNTS:whole} CROSS JOIN folds")}
         ), {vocabulary.counts_and_labels(model)}, {_weighted(model, "selected")}, absences AS (
             {weights.absences(model)}
-        ), {_scores(model, t"JOIN absences USING (model_id, label_id)")}"""
+        ), weights AS (
+            {weights.weights(t"term_counts", t"label_totals", model, "model_id", estimates.pools_labels(model))}
+        ), label_weights AS (
+            SELECT model_id, label,
+                {weights.label_constants(model)}
+            FROM label_totals JOIN absences USING (model_id, label_id)
+        ), {join.scores(model, by="model_id")}
+        SELECT position, label, length, score FROM scores"""
     routine.give(query(SCORES, rows))
-
-
-def _blend_by_folds(routine: Routine) -> None:
-    """The same for a blend that keeps all its terms, with less work."""
-    model = as_blend(lookup.existing(routine, routine.parameter("model", TEXT)))
-    steps = subtracted(model, routine.parameter("keys", BIGINTS))
-    routine.give(query(SCORES, t"WITH {steps}, {_scores(model, t'CROSS JOIN (SELECT 0 AS absence) AS absences')}"))

@@ -24,7 +24,7 @@ from nbsql.sql.model import blend, lookup, vocabulary
 from nbsql.sql.model.tables import DOCUMENTS, LABELS, OCCURRENCES
 from nbsql.sql.model.views import LABEL_TOTALS, TERM_COUNTS
 from nbsql.sql.scoring import ranking
-from nbsql.sql.tuning import folds, leave_one_out
+from nbsql.sql.tuning import blend_fit, folds, leave_one_out
 
 _OUTCOME = (
     "id text, actual text, predicted text, probability double, actual_probability double, margin double, length bigint"
@@ -74,8 +74,12 @@ def _held_out_scores(routine: Routine) -> None:
     with routine.when(vocabulary.selects_terms(model)):
         routine.give(query(columns, t"SELECT * FROM {routine.rows_of(folds._by_folds, model=model.model, keys=keys)}"))
     with routine.when(blend.is_chosen(model)):
-        by_folds = routine.rows_of(folds._blend_by_folds, model=model.model, keys=keys)
-        routine.give(query(columns, t"SELECT * FROM {by_folds}"))
+        features = routine.rows_of(blend_fit._blend_features, model=model.model, keys=keys)
+        rows = t"""
+            SELECT position, label, length, score FROM (
+                {blend_fit.scores(features, model.coefficients)}
+            ) AS scores JOIN (SELECT label_id, label FROM {LABELS} WHERE {own}) AS labels USING (label_id)"""
+        routine.give(query(columns, rows))
     copies = routine.rows_of(_copies, model_id=model.model_id, keys=keys)
     scores = routine.rows_of(
         leave_one_out._leave_one_out,
