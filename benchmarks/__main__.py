@@ -4,7 +4,20 @@ from pathlib import Path
 import click
 from support.postgres import PostgresServer
 
-from benchmarks import accuracy, bulk, chart, follow_cost, memory, papers, serving, small, storage, tuning, verbs
+from benchmarks import (
+    accuracy,
+    bulk,
+    chart,
+    follow_cost,
+    memory,
+    papers,
+    real_rows,
+    serving,
+    small,
+    storage,
+    tuning,
+    verbs,
+)
 from benchmarks.harness import Bench
 
 SUITES = {
@@ -20,6 +33,7 @@ SUITES = {
     "storage": storage.run,
     "memory": memory.run,
     "accuracy": accuracy.run,
+    "costs": real_rows.costs,
     "papers": papers.run,
 }
 

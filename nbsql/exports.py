@@ -15,6 +15,7 @@ from nbsql.io.atomic import replacing, writing
 from nbsql.io.readers import Rows
 from nbsql.settings import SETTINGS
 from nbsql.sql.model import lookup
+from nbsql.sql.model.tables import COSTS
 from nbsql.sql.training import lifecycle
 from nbsql.value_types import SPELLINGS
 
@@ -34,6 +35,8 @@ _SCHEMA = pa.schema(
 )
 _SETTINGS = [setting.name for setting in SETTINGS if setting.name not in lifecycle.RESTORED]
 _STORED = [*_SETTINGS, *lifecycle.RESTORED, "id_type", "label_type", "documents"]
+_OPTIONAL = {"costs": "none", **dict.fromkeys(COSTS)}
+"""What an earlier export may lack."""
 _ROWS_A_BATCH = 4096
 
 
@@ -68,6 +71,7 @@ def read_model(path: Path) -> tuple[dict[str, Any], Rows]:
         raise SourceError(f"{path} is in format {stored['format']}, from a newer nbsql: upgrade the nbsql package")
     if stored["format"] == 1:
         stored |= {"folding": "basic", "coefficients": None}
+    stored = _OPTIONAL | stored
     if (
         not stored.keys() >= set(_STORED)
         or not file.schema_arrow.equals(_SCHEMA)

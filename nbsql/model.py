@@ -147,7 +147,7 @@ class Model:
             return Record(session.catch_up(self.name))
 
     def configure(self, **settings: Unpack[Settings]) -> Record:
-        """Change settings with no retraining. A change clears the calibration. Gives the model's `info`."""
+        """Change settings with no retraining. All but costs clear the calibration. Gives the model's `info`."""
         if arguments := as_arguments(settings):
             self._run("write", configuration.configure, **arguments)
         return self.info()

@@ -1,7 +1,7 @@
 """What the verbs give back."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from itertools import groupby
 from typing import Any, overload
@@ -200,6 +200,12 @@ class Evaluation:
     trained: int = 0
     """How many of the documents the model had been trained on."""
     notes: list[str] = field(default_factory=list)
+    _: KW_ONLY
+    cost: float
+    """Of all the mistakes together, each at 1 unless the model's `costs` say otherwise."""
+    roc_auc: float | None
+    """Where the model has two labels, and the documents have both."""
+    thresholds: Records
 
     def to_dict(self) -> dict[str, Any]:
         return {name: list(value) if isinstance(value, Records) else value for name, value in vars(self).items()}
@@ -208,6 +214,18 @@ class Evaluation:
     def headline(self) -> dict[str, Any]:
         names = ("documents", "accuracy", "macro_f1", "log_loss", "calibration_error")
         return {name: getattr(self, name) for name in names}
+
+    @property
+    def further_figures(self) -> dict[str, Any]:
+        return {"cost": self.cost, "roc_auc": self.roc_auc}
+
+    @property
+    def shown_figures(self) -> dict[str, Any]:
+        """The headline, with the further figures that say something of this model."""
+        figures = self.headline | self.further_figures
+        if self.cost == round(self.documents * (1 - self.accuracy)):
+            del figures["cost"]
+        return {name: value for name, value in figures.items() if value is not None}
 
     @property
     def method_in_words(self) -> str:
@@ -234,11 +252,11 @@ class Evaluation:
         return {title: part for title, part in parts.items() if part}
 
     def __repr__(self) -> str:
-        view = terminal.evaluation(self.headline, self.method_in_words, self.sections, abridge=True)
+        view = terminal.evaluation(self.shown_figures, self.method_in_words, self.sections, abridge=True)
         return "\n".join([terminal.as_text(view), *map(inert, self.notes)])
 
     def _repr_html_(self) -> str:
-        return notebook.evaluation(self.headline, self.method_in_words, self.sections, self.notes)
+        return notebook.evaluation(self.shown_figures, self.method_in_words, self.sections, self.notes)
 
 
 def typed_records(model: Mapping[str, Any], columns: Sequence[str], rows: Iterable[dict[str, Any]]) -> Records:

@@ -75,6 +75,12 @@ SETTINGS = (
         choices=("full", "basic"),
         needs_text=True,
     ),
+    Setting(
+        "costs",
+        str,
+        "none",
+        'What mistakes cost, by true label and then answer, such as {"ham": {"spam": 20}}; or none. Others cost 1.',
+    ),
 )
 
 METRICS = ("accuracy", "macro_f1", "log_loss")
@@ -94,6 +100,7 @@ class Settings(TypedDict, total=False):
     char_ngrams: str | int | tuple[int, int] | None
     stop_words: str | Iterable[str] | None
     folding: str | None
+    costs: str | Mapping[Any, Mapping[Any, float]] | None
 
 
 def as_arguments(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -104,15 +111,20 @@ def as_arguments(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {name: _as_argument(known[name], value) for name, value in settings.items() if value is not None}
 
 
+def _by_label(value: Any) -> Any:
+    if not isinstance(value, Mapping):
+        return value
+    return {str(k).lower() if isinstance(k, bool) else str(k): _by_label(v) for k, v in value.items()}
+
+
 def _as_argument(setting: Setting, value: Any) -> object:
     if setting.type is not str:
         kind: Any = Real if setting.type is float else Integral
         if not isinstance(value, kind) or isinstance(value, bool) or (setting.type is int and abs(value) >= 2**31):
             raise SettingError(f"{setting.name} must be {setting.requirement}, not {value!r}")
         return setting.type(value)
-    if setting.name == "priors" and isinstance(value, Mapping):
-        spelled = {str(k).lower() if isinstance(k, bool) else str(k): v for k, v in value.items()}
-        return json.dumps(spelled, default=float, ensure_ascii=False)
+    if setting.name in ("priors", "costs") and isinstance(value, Mapping):
+        return json.dumps(_by_label(value), default=float, ensure_ascii=False)
     if setting.name == "char_ngrams" and isinstance(value, tuple | list):
         return "-".join(map(str, dict.fromkeys(value)))
     if setting.name == "stop_words" and not isinstance(value, str):

@@ -45,6 +45,7 @@ class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
     """
 
     folding, tune = "basic", False
+    costs: str | Mapping[Any, Mapping[Any, float]] = "none"
     """For a pickle from before there were such parameters."""
 
     def __init__(
@@ -62,6 +63,7 @@ class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         stop_words: str | Iterable[str] = "",
         folding: str = "full",
         tune: bool = False,
+        costs: str | Mapping[Any, Mapping[Any, float]] = "none",
     ) -> None:
         self.event_model = event_model
         self.alpha = alpha
@@ -75,6 +77,7 @@ class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         self.stop_words = stop_words
         self.folding = folding
         self.tune = tune
+        self.costs = costs
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train a new model on these texts."""
@@ -87,10 +90,10 @@ class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
             return self._add(X, y, sample_weight, classes, afresh=not hasattr(self, "model_"))
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """Each text's label. Of labels that tie, the first in `classes_` wins."""
+        """Each text's label: the likeliest or, with costs, the cheapest. Of those that tie, the first one wins."""
         check_is_fitted(self)
         stored = list(map(_stored, self.classes_))
-        if stored == sorted(stored):
+        if stored == sorted(stored) or self.costs != "none":
             # The database breaks ties in this same order, so it need not give every label's score.
             return np.asarray(self.classes_[self._places(self.model_.predict(_texts(X)).column("label"))])
         scores = self._scored(X)[1]

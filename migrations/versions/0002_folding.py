@@ -1,6 +1,6 @@
-"""A model's `origin` and `coefficients`, and the setting `folding`.
+"""A model's `origin` and `coefficients`, and the settings `folding` and `costs`.
 
-Models that exist get `basic`, which gives the terms they have.
+Models that exist get the folding `basic`, which gives the terms they have.
 
 PostgreSQL no longer stores weights: every scorer reads them from the view. Its followed tables gain what lets a
 commit leave its changes for later.
@@ -43,6 +43,15 @@ CREATE INDEX _queued_by_id ON {schema}._queued_changes (id_hash, model_id);
 CREATE INDEX _queued_to_apply ON {schema}._queued_changes (model_id, position) WHERE reason IS NULL
 """
 
+_ADDED = {
+    "coefficients": ("FLOAT8[]", "ARRAY(DOUBLE)", None),
+    "costs": ("TEXT", "VARCHAR", "'none'"),
+    "cost_truths": ("TEXT[]", "ARRAY(VARCHAR)", None),
+    "cost_answers": ("TEXT[]", "ARRAY(VARCHAR)", None),
+    "cost_values": ("FLOAT8[]", "ARRAY(DOUBLE)", None),
+}
+"""The last columns of `_models`: each one's type, its type on Trino, and the value for the models that exist."""
+
 
 def upgrade() -> None:
     migration = op.get_context()
@@ -52,13 +61,15 @@ def upgrade() -> None:
         models = sa.Table("_models", sa.MetaData(), schema=schema)
         op.execute(sa.DDL(statement).against(models))  # type: ignore[no-untyped-call]
 
+    values = ", ".join(f"{name} = {value}" for name, (_, _, value) in _ADDED.items() if value)
     if engine == "trino":
         # Each of these can run twice, as an upgrade that dies is run again.
         on_models("ALTER TABLE %(fullname)s ADD COLUMN IF NOT EXISTS folding VARCHAR")
         on_models("UPDATE %(fullname)s SET folding = 'basic' WHERE folding IS NULL AND model IS NOT NULL")
         on_models("ALTER TABLE %(fullname)s ADD COLUMN IF NOT EXISTS origin BIGINT")
-        on_models("UPDATE %(fullname)s SET origin = version WHERE origin IS NULL AND model IS NOT NULL")
-        on_models("ALTER TABLE %(fullname)s ADD COLUMN IF NOT EXISTS coefficients ARRAY(DOUBLE)")
+        for name, (_, kind, _) in _ADDED.items():
+            on_models(f"ALTER TABLE %(fullname)s ADD COLUMN IF NOT EXISTS {name} {kind}")
+        on_models(f"UPDATE %(fullname)s SET origin = version, {values} WHERE origin IS NULL AND model IS NOT NULL")
         # A read sees the columns of the latest snapshot, and only a change of rows makes a new one.
         on_models("INSERT INTO %(fullname)s (model_id, generation, batches) VALUES (0, 0, map())")
         on_models("DELETE FROM %(fullname)s WHERE model_id = 0")
@@ -70,5 +81,6 @@ def upgrade() -> None:
         op.drop_table("_packed_weights", schema=schema)
         on_models(_POSTGRES.strip().format(schema="%(schema)s"))
     on_models("ALTER TABLE %(fullname)s ADD COLUMN origin BIGINT")
-    on_models("ALTER TABLE %(fullname)s ADD COLUMN coefficients FLOAT8[]")
-    on_models("UPDATE %(fullname)s SET origin = version")
+    for name, (kind, _, _) in _ADDED.items():
+        on_models(f"ALTER TABLE %(fullname)s ADD COLUMN {name} {kind}")
+    on_models(f"UPDATE %(fullname)s SET origin = version, {values}")

@@ -111,11 +111,11 @@ class Printer:
         if part:
             self.records(getattr(result, part))
         elif self.format == "table":
-            terminal.show(terminal.evaluation(result.headline, result.method_in_words, result.sections))
+            terminal.show(terminal.evaluation(result.shown_figures, result.method_in_words, result.sections))
         elif self.format == "json":
             self.record(result.to_dict())
         else:
-            self.record(result.headline | {"method": result.method, "trained": result.trained})
+            self.record(result.headline | {"method": result.method, "trained": result.trained} | result.further_figures)
 
     def leaderboard(self, board: Records) -> None:
         tell(f"Applied the best of {counted(len(board), 'candidate')}, and calibrated the probabilities.")

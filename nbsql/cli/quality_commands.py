@@ -18,7 +18,7 @@ lazy from nbsql.report import write_report
 @options.labelled_source
 @click.option(
     "--part",
-    type=click.Choice(["labels", "confusion", "coverage", "reliability"]),
+    type=click.Choice(["labels", "confusion", "coverage", "reliability", "thresholds"]),
     help="Print only this table, whole.",
 )
 @options.on_database

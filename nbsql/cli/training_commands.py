@@ -144,8 +144,8 @@ def forget(database: Database, printer: Printer, name: str, ids: tuple[str, ...]
 def configure(database: Database, printer: Printer, name: str, **chosen: Any) -> None:
     """Show a model's settings, or change them with no retraining.
 
-    A change clears the calibration. --ngrams, --char-ngrams, --stop-words and --folding need the text again: give
-    them to sync.
+    A change of anything but --costs clears the calibration. --ngrams, --char-ngrams, --stop-words and --folding need
+    the text again: give them to sync.
 
     Examples:
         nbsql configure tickets

@@ -14,7 +14,7 @@ _COUNTS = ("documents", "labels", "vocabulary_size", "occurrences", "mismatches"
 _MEASURES = (
     *("probability", "label_probability", "min_probability", "prior", "log_score", "score", "suspicion"),
     *("accuracy", "macro_f1", "log_loss", "calibration_error", "precision", "recall", "f1", "coverage"),
-    *("contribution", "temperature"),
+    *("contribution", "temperature", "roc_auc"),
 )
 _ROWS_AT_EACH_END = 10
 

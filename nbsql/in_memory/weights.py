@@ -15,6 +15,7 @@ from nbsql.in_memory.terms import Array
 from nbsql.in_memory.threads import in_pieces
 from nbsql.in_memory.tokeniser import Tokeniser
 from nbsql.sql.model.blend import DAMPING
+from nbsql.sql.model.tables import COSTS
 from nbsql.sql.scoring.ranking import ROUNDING, TIE
 from nbsql.value_types import parsed
 
@@ -53,6 +54,15 @@ class Weights:
             self._matrix += self._term_weights[:, None]
         self._weighting = "binary" if model["event_model"] == "bernoulli" else model["weighting"]
         self._only_adds = self._is_dense and self._weighting not in ("binary", "log")
+        self._stated_costs = self._cost_matrix([row["label"] for row in labels]) if model["cost_values"] else None
+
+    def _cost_matrix(self, labels: list[str]) -> sparse.csr_array:
+        """By truth and answer, how much more than 1 a mistake costs."""
+        matrix, places = sparse.dok_array((len(labels), len(labels))), {label: n for n, label in enumerate(labels)}
+        for truth, answer, cost in zip(*(self.model[name] for name in COSTS), strict=True):
+            if truth in places and answer in places:
+                matrix[places[truth], places[answer]] = cost - 1
+        return matrix.tocsr()
 
     # What the SQL computes for each document, and so cannot be read from a view.
 
@@ -99,6 +109,8 @@ class Weights:
 
     def best(self, text: str, min_probability: float | None) -> tuple[Any, float, int]:
         """The label in its own type, the probability and known_terms."""
+        if self._stated_costs is not None:
+            return self.likeliest(text, 1, min_probability)[0][:3]
         scores, known_terms, length = self._text_scores(text)
         best = scores.item(scores.argmax())
         scores -= best
@@ -132,7 +144,11 @@ class Weights:
         """
         best = np.take_along_axis(scores, scores.argmax(1, keepdims=True), 1)
         differences, tolerance = np.subtract(scores, best, out=scores), TIE * np.maximum(abs(best), 1)
-        if top == 1:
+        if self._stated_costs is not None:
+            odds = np.exp(self._log_odds(differences, lengths))
+            risks = np.floor((odds @ self._stated_costs - odds) / TIE + 0.5)
+            places = np.lexsort((np.floor(differences / -tolerance), risks))[:, :top]
+        elif top == 1:
             places = (differences > -tolerance).argmax(1, keepdims=True)
         else:
             behind = np.floor(differences / -tolerance).astype(np.int64) * len(self) + np.arange(len(self))

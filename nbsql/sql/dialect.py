@@ -32,6 +32,7 @@ class Dialect(Compiler):
             "in_byte_order": "{0}",
             "looked_up": "{0}",
             "not_materialized": " NOT MATERIALIZED",
+            "of_document": "array_agg({0}) FILTER (WHERE {1}) OVER (PARTITION BY position)",
             "pending": "CAST(0 AS BIGINT)",
             "plain_name": "{0}",
             "replace_all": "regexp_replace({0}, {1}, {2}, 'g')",
@@ -47,6 +48,9 @@ class Dialect(Compiler):
     `break_runs` puts {3} after every {2} characters of a run in {0} of the class {1}.
     `map_characters` replaces in {0} each character of the class {2} that {1} has. The table {3} is written as
     ``a=b|c=d|``. An engine that has NFKC uses that, with the exceptions in the much shorter table {4}.
+    `json_cells` is a query of the two keys and the number of each cell in an object of objects.
+    `of_document` lists {0} over a document's rows, and need not where {1} is false.
+    `stated_costs` sums (cost − 1) × odds over the mistakes {3}, {4}, {5} that answer {0}; labels {1} have odds {2}.
     """
 
     occurrence_table: ClassVar[Table] = OCCURRENCES

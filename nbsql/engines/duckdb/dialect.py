@@ -43,6 +43,10 @@ class DuckDialect(Dialect):
         "is_in": "{0} IN {1}",
         # Sums run faster over zeros than over NULLs.
         "only_value": "coalesce(max(CASE WHEN {1} THEN {0} END), 0)",
+        "json_cells": (
+            "SELECT truths.key, cells.key, CAST(cells.value AS DOUBLE) "
+            "FROM json_each({0}) AS truths, json_each(truths.value) AS cells"
+        ),
         "json_keys": "json_keys({0})",
         "json_numbers": "CAST(json_extract_string({0}, '$.*') AS DOUBLE[])",
         # No replacement has 20 characters, and splitting all the rest of the table would take ten times as long.
@@ -58,6 +62,10 @@ class DuckDialect(Dialect):
             "list_transform(range(1, length({0}) - n + 2), lambda i: '#' || substr({0}, i, n))))"
         ),
         "shift_right": "({0} >> {1})",
+        "stated_costs": (
+            "list_sum(list_transform(list_zip({3}, {4}, {5}), "
+            "lambda m: CASE WHEN m[2] = {0} THEN (m[3] - 1) * {2}[list_position({1}, m[1])] END))"
+        ),
         "unicode_lower": "lower({0})",
         "wanted_words": "list_filter({0}, lambda w: length(w) BETWEEN 1 AND {1} AND NOT list_contains({2}, w))",
         "words_with_pairs": (

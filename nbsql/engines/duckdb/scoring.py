@@ -17,6 +17,7 @@ def shortlist(scorer: Wide, model: Record, top: Any, min_probability: Any) -> Te
     """The step `predictions`, from `measured`, with few rows besides those of the top labels.
 
     The first slot of each block keeps its row too, and its `block_odds` stand in for the labels that have gone.
+    With costs any label may be the answer, so all stay.
     """
     assert scorer.width is not None
     # Keep each group's best score first, so that the sort that finds the cutoff is small.
@@ -35,5 +36,5 @@ def shortlist(scorer: Wide, model: Record, top: Any, min_probability: Any) -> Te
                     FROM wide_best
                 ) AS summed
             ) AS slots JOIN labels ON place = slots.block + slots.slot
-            WHERE slots.slot = 0 OR cutoff IS NULL OR score >= cutoff
+            WHERE slots.slot = 0 OR {ranking.has_costs(model)} OR cutoff IS NULL OR score >= cutoff
         ), {ranking.predictions(model, top, min_probability, all_odds="block_odds")}"""

@@ -26,7 +26,7 @@ _LABELLED = t"SELECT * REPLACE (actual AS label) FROM ({labels.as_in_model(SOURC
 _TRAINED = t"""
     SELECT position, label, trained_key FROM ({held_out.with_trained_key(SOURCE, MODEL.model_id)})
     WHERE trained_key IS NOT NULL"""
-_TALLY = metrics.tally(t"(SELECT *, label AS predicted FROM nbsql_scored)")
+_TALLY = metrics.tally(t"(SELECT *, label AS predicted FROM nbsql_scored)", MODEL.model)
 
 
 class DuckSession(RunSession[DuckRunner]):

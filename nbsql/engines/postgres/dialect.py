@@ -43,6 +43,10 @@ class PostgresDialect(Dialect):
         ),
         "in_byte_order": '({0}) COLLATE "C"',
         "is_ascii": "(octet_length({0}) = length({0}))",
+        "json_cells": (
+            "SELECT rows.key, cells.key, CAST(cells.value AS float8) "
+            "FROM json_each(CAST({0} AS JSON)) AS rows, json_each_text(rows.value) AS cells"
+        ),
         "json_keys": "(SELECT array_agg(key) FROM json_each_text(CAST({0} AS JSON)))",
         "json_numbers": "(SELECT array_agg(CAST(value AS DOUBLE PRECISION)) FROM json_each_text(CAST({0} AS JSON)))",
         "map_characters": SCHEMA + "._map_characters({0}, {2}, {4})",
@@ -58,6 +62,7 @@ class PostgresDialect(Dialect):
         # A parameter takes the collation of the caller's column, which may ignore letter case.
         "plain_name": '{0} COLLATE "default"',
         "shift_right": "({0} >> {1})",
+        "stated_costs": SCHEMA + "._stated_costs({0}, {1}, {2}, {3}, {4}, {5})",
         "unicode_lower": SCHEMA + "._lower({0})",
         "unicode_words": SCHEMA + "._unicode_words({0}, {1})",
         "wanted_words": "ARRAY(SELECT w FROM unnest({0}) AS w WHERE length(w) BETWEEN 1 AND {1} AND w <> ALL ({2}))",

@@ -80,12 +80,14 @@ def _score_slice(routine: Routine) -> None:
             SELECT * FROM outcomes OFFSET 0) AS best JOIN labels USING (place)""",
         )
 
-    with routine.when(top > 1):
+    of_actual = t"coalesce(max(CASE WHEN label = actual THEN odds END) OVER (), 0) / sum(odds) OVER ()"
+    also = t",\nCASE WHEN {ranking.has_costs(model)} THEN {of_actual} END AS actual_probability"
+    with routine.when((top > 1) | ranking.has_costs(model)):
         give(
-            t"label, probability, known_terms, rank, log_score, actual, NULL::float8",
+            t"label, probability, known_terms, rank, log_score, actual, actual_probability",
             t"""
             {_BLOCKS.measured(known_terms, model)}, {_BLOCKS.scores()},
-            {ranking.predictions(model, top, min_probability)}
+            {ranking.predictions(model, top, min_probability, "actual_probability", also=also)}
             SELECT * FROM predictions) AS likeliest""",
         )
     with routine.when(one_block):

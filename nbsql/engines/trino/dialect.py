@@ -35,6 +35,7 @@ class TrinoDialect(Dialect):
         "md5": "lower(to_hex(md5(to_utf8({0}))))",
         "not_materialized": "",
         "normalize": "normalize({0}, NFC)",
+        "of_document": "array_agg({0}) OVER (PARTITION BY position)",
         # A lambda may not hold a subquery, so the arguments come in as a row.
         "pieces": (
             "flatten(transform(ARRAY[ROW({0}, {1}, {2})], p -> flatten(transform("
@@ -44,6 +45,10 @@ class TrinoDialect(Dialect):
         "replace_all": "regexp_replace({0}, {1}, {2})",
         "shift_right": "bitwise_right_shift({0}, {1})",
         "split": "split({0}, {1})",
+        "stated_costs": (
+            "reduce(zip({3}, {4}, {5}), 0e0, (total, m) -> total + coalesce(IF(m[2] = {0}, "
+            "(m[3] - 1) * element_at({2}, nullif(array_position({1}, m[1]), 0))), 0), total -> total)"
+        ),
         "unicode_lower": f"translate(lower({{0}}), '{_NEW_CAPITALS}', '{_NEW_CAPITALS.lower()}')",
         "wanted_words": "filter({0}, w -> length(w) BETWEEN 1 AND {1} AND NOT contains({2}, w))",
         "words_with_pairs": (

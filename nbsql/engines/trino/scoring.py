@@ -76,7 +76,8 @@ def predictions() -> Sql:
 @cache
 def tally() -> Sql:
     """Of documents that carry `actual`."""
-    return Sql(t"WITH {_scores(t', carried.actual AS actual')}, {ranking.outcomes(MODEL)} {metrics.tally(t'outcomes')}")
+    steps = t"{_scores(t', carried.actual AS actual')}, {ranking.outcomes(MODEL)}"
+    return Sql(t"WITH {steps} {metrics.tally(t'outcomes', MODEL.model)}")
 
 
 _AS_IN_MODEL = t"({labels.as_in_model(tables.SOURCE, MODEL.model_id)}) AS source"

@@ -21,6 +21,9 @@ SETTING_COLUMNS = {
     "folding": TEXT,
 }
 
+COSTS = {"cost_truths": TEXTS, "cost_answers": TEXTS, "cost_values": DOUBLES}
+"""The setting `costs`, with an element for each mistake that it names, in order. With none they are NULL."""
+
 CALIBRATION = ("temperature", "length_exponent", "gap_exponent")
 
 MODELS = Table(
@@ -42,6 +45,8 @@ MODELS = Table(
         # Its first version, which a copy inherits. It tells a model from an earlier one that had the same name.
         "origin": BIGINT,
         "coefficients": DOUBLES,
+        "costs": TEXT,
+        **COSTS,
     },
 )
 

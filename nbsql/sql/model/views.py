@@ -7,7 +7,7 @@ from nbsql.sql.compiler.templates import View
 from nbsql.sql.model import estimates, weights
 from nbsql.sql.model.counts import TERM_AND_COUNT, total, weighted
 from nbsql.sql.model.estimates import Cell, Estimate
-from nbsql.sql.model.tables import COUNTS, DOCUMENTS, LABELS, MODELS, OCCURRENCES, SETTING_COLUMNS, type_in_force
+from nbsql.sql.model.tables import COSTS, COUNTS, DOCUMENTS, LABELS, MODELS, OCCURRENCES, SETTING_COLUMNS, type_in_force
 
 _SETTINGS = Record({name: column(name, kind) for name, kind in MODELS.columns.items()})
 _CELL = Cell.of_columns(_SETTINGS)
@@ -113,7 +113,8 @@ MODEL_LIST = View(
         temperature, length_exponent, gap_exponent,
         {[t"{type_in_force(column(name, TEXT))} AS {name!s}" for name in ("id_type", "label_type")]},
         tokenizer_version, version, follows,
-        {Spelled("staleness", TEXT)} AS stale, folding, {Spelled("pending", BIGINT)} AS pending, coefficients
+        {Spelled("staleness", TEXT)} AS stale, folding, {Spelled("pending", BIGINT)} AS pending, coefficients,
+        costs, {", ".join(COSTS)!s}
     FROM {MODELS} LEFT JOIN (
         SELECT model_id, CAST(count(*) AS {BIGINT}) AS labels, {total(t"occurrences")} AS occurrences
         FROM {LABELS} GROUP BY model_id

@@ -1,4 +1,4 @@
-"""From scores to probabilities, and the one rule for the best label."""
+"""From scores to probabilities, and the one rule for the answer."""
 
 from string.templatelib import Template
 from typing import Any
@@ -6,9 +6,24 @@ from typing import Any
 import sqlalchemy as sa
 
 from nbsql.errors import SettingError
-from nbsql.sql.compiler.expressions import DOUBLE, INTEGER, Expr, Record, by_settings, column, formula, message
+from nbsql.sql.compiler.expressions import (
+    DOUBLE,
+    DOUBLES,
+    INTEGER,
+    TEXT,
+    TEXTS,
+    Expr,
+    Record,
+    Spelled,
+    by_settings,
+    column,
+    element,
+    formula,
+    message,
+)
 from nbsql.sql.dialect import Routine
 from nbsql.sql.model.estimates import ONE
+from nbsql.sql.model.tables import COSTS
 
 TIE = 1e-9
 _UNDERFLOW = -690
@@ -54,20 +69,45 @@ def odds(log: Any) -> Template:
     return t"CASE WHEN {log} > {_UNDERFLOW} THEN exp({log}) ELSE 0 END"
 
 
-def compared(calibration: Record) -> Template:
-    """The step `compared`: `scores` with the odds against the best label, and how many tolerances it is `behind`."""
+def has_costs(model: Record) -> Expr:
+    return model.cost_values.is_not(None)
+
+
+PREFERENCE = t"risk, behind, label"
+"""The order of a document's labels, whose first is the answer: the least expected cost, and then the best score."""
+
+
+def compared(model: Record) -> Template:
+    """The step `compared`: `scores` with the odds against the best label, and how many tolerances it is `behind`.
+
+    With costs, answering a is expected to cost 1 − P(a) + Σ (cost − 1)·P(truth), over the stated mistakes that answer
+    a. `risk` is in the same order, and rounded so that equal costs are a tie.
+    """
     gap = column("best") - column("score")
+
+    def if_costs(value: Any, kind: Any) -> Expr:
+        return by_settings((has_costs(model), value), otherwise=sa.null(), kind=kind)
+
+    truths, their_odds = (
+        if_costs(Spelled("of_document", kind, column(name), has_costs(model)), kind)
+        for name, kind in (("label", TEXTS), ("odds", DOUBLES))
+    )
+    stated = Spelled("stated_costs", DOUBLE, t"label", t"truths", t"their_odds", *model.only(*COSTS).values())
     return t"""
         with_best AS (
             SELECT *, max(score) OVER (PARTITION BY position) AS best,
-                {softening(calibration)} AS softening
+                {softening(model)} AS softening
             FROM scores
         ), with_log_odds AS (
-            SELECT *, {log_odds(gap, calibration.gap_exponent, column("softening"))} AS log_odds
+            SELECT *, {log_odds(gap, model.gap_exponent, column("softening"))} AS log_odds
             FROM with_best
-        ), compared AS (
+        ), with_odds AS (
             SELECT *, floor((best - score) / {tolerance(t"best")}) AS behind, {odds(t"log_odds")} AS odds
             FROM with_log_odds
+        ), compared AS (
+            SELECT *, {if_costs(t"floor((coalesce({stated}, 0) - odds) / {TIE} + 0.5)", DOUBLE)} AS risk
+            FROM (SELECT *, {truths} AS truths,
+                {their_odds} AS their_odds FROM with_odds) AS listed
         )"""
 
 
@@ -77,16 +117,17 @@ def if_sure(min_probability: Any) -> Template:
 
 
 def predictions(
-    calibration: Record, top: Any, min_probability: Any, keys: str = "position", all_odds: str = "odds"
+    model: Record, top: Any, min_probability: Any, keys: str = "position", all_odds: str = "odds", also: Template = t""
 ) -> Template:
     """The step `predictions`, from `scores`: the keys, and a `PREDICTION` for each of the top labels.
 
     Where unlikely labels have been left out of `scores`, the column `all_odds` must add up to the odds of all.
+    `also` adds columns that are made from all of a document's labels, for `keys` to name.
     """
     return t"""
-        {compared(calibration)}, ranked AS (
+        {compared(model)}, ranked AS (
             SELECT *, odds / sum({all_odds!s}) OVER (PARTITION BY position) AS probability,
-                CAST(row_number() OVER (PARTITION BY position ORDER BY behind, label) AS {INTEGER}) AS rank
+                CAST(row_number() OVER (PARTITION BY position ORDER BY {PREFERENCE}) AS {INTEGER}) AS rank{also}
             FROM compared
         ), predictions AS (
             SELECT {keys!s}, {if_sure(min_probability)} AS label,
@@ -95,12 +136,18 @@ def predictions(
         )"""
 
 
-def outcomes(calibration: Record) -> Template:
+def outcomes(model: Record) -> Template:
     """The step `outcomes`, from `scores` that have each document's `actual` label."""
+
+    def of_answer(value: str, kind: Any, of_best: Any) -> Expr:
+        first = element(t"array_agg({value!s} ORDER BY {PREFERENCE})", 1, kind)
+        return by_settings((has_costs(model), first), otherwise=of_best, kind=kind)
+
     return t"""
-        {compared(calibration)}, outcomes AS (
-            SELECT position, actual, min(CASE WHEN behind = 0 THEN label END) AS predicted,
-                1 / sum(odds) AS probability,
+        {compared(model)}, outcomes AS (
+            SELECT position, actual,
+                {of_answer("label", TEXT, t"min(CASE WHEN behind = 0 THEN label END)")} AS predicted,
+                {of_answer("odds", DOUBLE, ONE)} / sum(odds) AS probability,
                 coalesce(max(CASE WHEN label = actual THEN odds END), 0) / sum(odds) AS actual_probability,
                 max(CASE WHEN label = actual THEN best - score END) AS margin, max(length) AS length
             FROM compared GROUP BY position, actual

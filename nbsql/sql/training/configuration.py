@@ -27,14 +27,16 @@ from nbsql.sql.compiler.expressions import (
 from nbsql.sql.compiler.templates import row
 from nbsql.sql.dialect import Routine
 from nbsql.sql.model import blend, lookup, tokeniser
-from nbsql.sql.model.tables import MODELS
-from nbsql.sql.training import totals
+from nbsql.sql.model.tables import CALIBRATION, COSTS, MODELS
+from nbsql.sql.training import costs, totals
 
 LONGEST_NAME = 200
 
 _TYPES = {str: TEXT, float: DOUBLE, int: INTEGER}
-_PAIR = r'\s*"([^"\\]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"\s*:\s*-?(0|[1-9][0-9]*)([.][0-9]+)?([eE][-+]?[0-9][0-9]?)?\s*'
-_OBJECT_OF_NUMBERS = rf"^\s*[{{]{_PAIR}(,{_PAIR})*[}}]\s*$"
+_KEY = r'\s*"([^"\\\x01-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"\s*:'
+_PAIR = rf"{_KEY}\s*-?(0|[1-9][0-9]*)([.][0-9]+)?([eE][-+]?[0-9][0-9]?)?\s*"
+_NUMBERS = rf"\s*[{{]{_PAIR}(,{_PAIR})*[}}]\s*"
+_OBJECT_OF_OBJECTS = rf"^(none|\s*[{{]({_KEY}{_NUMBERS}(,{_KEY}{_NUMBERS})*)?[}}]\s*)$"
 _NAME_OF_A_LIST = (
     "^([^,]+[.](txt|csv|tsv|json|xlsx)|arabic|chinese|danish|dutch|english|finnish|french|german|greek|hindi|hungarian|"
     "indonesian|italian|japanese|korean|norwegian|polish|portuguese|romanian|russian|spanish|swedish|turkish)$"
@@ -63,8 +65,12 @@ def _check_values(routine: Routine, name: Expr, given: Record) -> None:
         ),
         *(_wrong(s, given.fields[s.name]) for s in SETTINGS if s.bounds or s.choices),
         (
-            sa.and_(stated, ~matches(given.priors, _OBJECT_OF_NUMBERS)),
+            sa.and_(stated, ~matches(given.priors, f"^{_NUMBERS}$")),
             message(t'priors must be fitted, uniform, or like {{"spam": 0.1, "ham": 0.9}}, not {given.priors}'),
+        ),
+        (
+            ~matches(given.costs, _OBJECT_OF_OBJECTS),
+            message(t'costs must be none, or like {{"ham": {{"spam": 20}}}}, not {given.costs}'),
         ),
         (
             sa.and_(given.stop_words != "english", matches(sa.func.lower(given.stop_words), _NAME_OF_A_LIST)),
@@ -121,7 +127,10 @@ def _wanted(routine: Routine, model: Record, given: Record) -> Record:
     words = sa.func.coalesce(given.stop_words, either(wanted["folding"] != model.folding, stored))
     text = routine.values("stop", words=_stop_text(words)).words
     coefficients = sa.func.coalesce(model.coefficients, sa.literal(blend.DEFAULT, DOUBLES), type_=DOUBLES)
+    mistakes = costs.parsed(routine, wanted["costs"])
     special = {
+        **mistakes.only(*COSTS),
+        "costs": either(mistakes.cost_values.is_(None), "none", wanted["costs"]),
         "coefficients": either(wanted["event_model"] == "blend", coefficients),
         "priors": either(stated.is_(None), wanted["priors"], "explicit"),
         "prior_labels": either(given.priors.is_(None), model.prior_labels, Spelled("json_keys", TEXTS, stated)),
@@ -164,7 +173,7 @@ def _prepare(routine: Routine) -> None:
         _check_values(routine, name, given)
     with routine.when(asked.creates):
         with routine.when(dry_run):
-            routine.give_values(changed=False, retokenize=False, stated_priors=False)
+            routine.give_values(changed=False, retokenize=False, stated_priors=False, stated_costs=False)
         _create(routine, name)
     model = lookup.existing(routine, name)
     outdated = sa.and_(model.tokenizer_version != tokeniser.TOKENIZER_VERSION, model.documents > 0)
@@ -181,15 +190,19 @@ def _prepare(routine: Routine) -> None:
         # Stated priors are the same in any order.
         both = t"({pairs(wanted)} UNION ALL {pairs(model)}) AS both_sides"
         other_priors = exists(t"SELECT 1 FROM {both} GROUP BY label, prior HAVING count(*) <> 2")
-        differs = sa.or_(differ(*(setting.name for setting in SETTINGS)), other_priors)
+        differs = sa.or_(differ(*(s.name for s in SETTINGS if s.name != "costs")), other_priors)
         other_terms = sa.and_(differ(*(s.name for s in SETTINGS if s.needs_text)), model.documents > 0)
-        change = routine.values("change", any=differs, terms=sa.or_(outdated, other_terms))
-        with routine.when(sa.and_(change.any, ~dry_run)):
-            routine.update(MODELS, model.model_id, **wanted.fields, **totals.UNCALIBRATED)
+        change = routine.values("change", scores=differs, costs=differ(*COSTS), terms=sa.or_(outdated, other_terms))
+        changed = change.scores | change.costs
+        with routine.when(sa.and_(changed, ~dry_run)):
+            # Costs change no probability, so they leave the calibration alone.
+            calibration = {name: either(~change.scores, model.fields[name]) for name in CALIBRATION}
+            routine.update(MODELS, model.model_id, **wanted.fields, **calibration)
             with routine.when(sa.and_(differ("weighting"), model.documents > 0)):
                 routine.call(totals._recount, model=name)
-        routine.give_values(changed=change.any, retokenize=change.terms, stated_priors=given.priors.is_not(None))
-    routine.give_values(changed=False, retokenize=outdated, stated_priors=False)
+        stated = {f"stated_{name}": given.fields[name].is_not(None) for name in ("priors", "costs")}
+        routine.give_values(changed=changed, retokenize=change.terms, **stated)
+    routine.give_values(changed=False, retokenize=outdated, stated_priors=False, stated_costs=False)
 
 
 NEEDS_TEXT = (
@@ -199,11 +212,11 @@ NEEDS_TEXT = (
 
 
 def configure(routine: Routine) -> None:
-    """Change a model's settings, with no retraining. Gives whether any differed, which clears its calibration."""
+    """Change a model's settings, with no retraining. Gives whether any differed. All but costs clear calibration."""
     name = routine.parameter("model", TEXT)
     given = setting_parameters(routine)
     prepared = routine.call(_prepare, model=name, may_create=False, **given.fields)
     routine.refuse(SettingError, (prepared.retokenize, NEEDS_TEXT))
     with routine.when(prepared.changed):
-        routine.call(totals._finish_write, model=name, reselect=True, stated_priors=prepared.stated_priors)
+        routine.call(totals._finish_write, model=name, reselect=True, **prepared.only("stated_priors", "stated_costs"))
     routine.give_values(changed=prepared.changed)

@@ -16,16 +16,13 @@ from nbsql.sql.compiler.expressions import (
     greatest,
     listed,
     message,
-    null,
 )
 from nbsql.sql.compiler.templates import query
 from nbsql.sql.dialect import Routine
 from nbsql.sql.model import counts, lookup, vocabulary, weights
 from nbsql.sql.model.counts import SUMS
-from nbsql.sql.model.tables import CALIBRATION, COUNTS, HISTOGRAMS, LABELS, MODELS
-from nbsql.sql.training import histograms
-
-UNCALIBRATED = {name: null(DOUBLE) for name in CALIBRATION}
+from nbsql.sql.model.tables import COUNTS, HISTOGRAMS, LABELS, MODELS
+from nbsql.sql.training import costs, histograms
 
 COUNT_COLUMNS, LABEL_COLUMNS = (", ".join(table.columns) for table in (COUNTS, LABELS))
 
@@ -116,8 +113,7 @@ def _sum_absences(routine: Routine) -> None:
     routine.merge(LABELS, model.model_id, query(LABEL_COLUMNS, rows))
 
 
-def _check_stated_priors(routine: Routine, model: Record) -> None:
-    labels = t"SELECT label FROM {LABELS} WHERE model_id = {model.model_id}"
+def _check_stated_priors(routine: Routine, model: Record, labels: Template) -> None:
     stated = t"SELECT label FROM UNNEST({model.prior_labels}) AS stated (label)"
     lists = routine.values(
         "labels",
@@ -139,10 +135,13 @@ def _finish_write(routine: Routine) -> None:
     """Choose the vocabulary, sum Bernoulli's absent terms and take a new version. Defaults need only the last."""
     name = routine.parameter("model", TEXT)
     reselect = routine.parameter("reselect", BOOLEAN)
-    stated_priors = routine.parameter("stated_priors", BOOLEAN, False)
+    given = routine.parameters("stated_priors boolean, stated_costs boolean", False)
     model = lookup.stored(routine, name)
-    with routine.when(sa.and_(stated_priors, model.priors == "explicit")):
-        _check_stated_priors(routine, model)
+    labels = t"SELECT label FROM {LABELS} WHERE model_id = {model.model_id}"
+    with routine.when(sa.and_(given.stated_priors, model.priors == "explicit")):
+        _check_stated_priors(routine, model, labels)
+    with routine.when(sa.and_(given.stated_costs, model.costs != "none")):
+        costs.check_labels(routine, model, labels)
     with routine.when(sa.or_(reselect, vocabulary.selects_terms(model))):
         routine.call(_reselect, model=name)
     with routine.when(model.event_model == "bernoulli"):

@@ -76,7 +76,8 @@ def _write(routine: Routine) -> None:
             routine.call(storage._store, **what, **sizes.only("arriving", "leaving", "last_position", "any_weighted"))
         with routine.when(sa.or_(moves, prepared.changed)):
             reselect = sa.and_(prepared.changed, model.documents > 0)
-            routine.call(totals._finish_write, model=name, reselect=reselect, stated_priors=prepared.stated_priors)
+            stated = prepared.only("stated_priors", "stated_costs")
+            routine.call(totals._finish_write, model=name, reselect=reselect, **stated)
         with routine.when(sa.or_(source_labels.new > 0, source_labels.known == 1, sizes.leaving > 0)):
             routine.call(labels._warn_of_labels, model=name, any_new=source_labels.new > 0)
     is_idle = sa.and_(source.labelled == 0, ~moves, ~forgets, options.allow_shrink.is_not(True))

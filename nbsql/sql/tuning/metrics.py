@@ -22,6 +22,7 @@ from nbsql.sql.dialect import Routine
 from nbsql.sql.model import lookup
 from nbsql.sql.model.counts import total
 from nbsql.sql.model.tables import LABELS
+from nbsql.sql.model.views import PRIORS
 from nbsql.sql.tuning import held_out
 
 BINS = 15
@@ -31,16 +32,22 @@ _THRESHOLDS = [*range(0, 100, 5), 98, 99]
 _LEAST_PROBABILITY = 2.0**-52
 """The log loss of one document is capped here, as scikit-learn caps it."""
 
-_TALLY = "actual text, predicted text, step integer, documents bigint, probability double, loss double"
+_TALLY = (
+    "actual text, predicted text, step integer, documents bigint, probability double, loss double, fine_step integer"
+)
 TALLY = declared(_TALLY)
-"""A row with no actual label counts the documents that the model was trained on."""
+"""A row with no actual label counts the documents that the model was trained on. With two labels, `fine_step`
+orders the documents by their own label's log odds, for the ROC curve."""
+_FINE_STEPS, _SUREST = 100, 1e-13
+"""The steps in one unit of log odds, and how near to 1 a probability still tells them apart."""
 
 PARTS = {
-    "summary": "documents accuracy macro_f1 log_loss calibration_error trained",
+    "summary": "documents accuracy macro_f1 log_loss calibration_error trained cost roc_auc",
     "labels": "label documents precision recall f1",
     "confusion": "label predicted documents",
     "coverage": "min_probability documents coverage accuracy",
     "reliability": "min_probability documents probability accuracy",
+    "thresholds": "label min_probability documents precision recall",
 }
 """The columns of each part of an evaluation."""
 
@@ -50,12 +57,21 @@ _COLUMNS = ", ".join(
 )
 
 
-def tally(outcomes: Any) -> Template:
+def tally(outcomes: Any, name: Any) -> Template:
+    own = t"least(greatest(actual_probability, {_SUREST}), 1 - {_SUREST})"
     return t"""
         SELECT actual, predicted, CAST(least(floor(probability * {_STEPS} + 1e-9), {_STEPS - 1}) AS {INTEGER}) AS step,
             count(*) AS documents, sum(probability) AS probability,
-            -sum(ln(greatest(actual_probability, {_LEAST_PROBABILITY}))) AS loss
-        FROM {outcomes} GROUP BY 1, 2, 3"""
+            -sum(ln(greatest(actual_probability, {_LEAST_PROBABILITY}))) AS loss,
+            CASE WHEN labels = 2
+                THEN CAST(round({_FINE_STEPS} * ln(1 / (1 / {own} - 1))) AS {INTEGER}) END AS fine_step
+        FROM (SELECT *, (SELECT count(*) FROM {PRIORS} WHERE model = {name}) AS labels FROM {outcomes}) AS tallied
+        GROUP BY 1, 2, 3, 7"""
+
+
+def trained_row(rows: Template) -> Template:
+    """The row of a tally that counts these training documents."""
+    return t"SELECT {[t'count(*)' if name == 'documents' else t'NULL' for name in TALLY]} FROM {rows}"
 
 
 _DOCUMENTS = total(t"documents")
@@ -138,19 +154,45 @@ def _metrics(routine: Routine) -> None:
                 {_DOCUMENTS} AS documents, sum(probability) / {_DOCUMENTS} AS probability,
                 {ACCURACY} AS accuracy
             FROM tally GROUP BY 1
+        ), costs AS (
+            SELECT unnest({model.cost_truths}) AS label, unnest({model.cost_answers}) AS predicted,
+                unnest({model.cost_values}) AS cost
+        ), roc AS (
+            -- In order of the first label's log odds. Within a step, half of the pairs count as ranked rightly.
+            SELECT firsts, seconds, sum(seconds) OVER (ORDER BY fine_step) - seconds / 2 AS below
+            FROM (
+                SELECT sign * fine_step AS fine_step, CAST(sum(documents * (1 + sign)) AS {DOUBLE}) / 2 AS firsts,
+                    CAST(sum(documents * (1 - sign)) AS {DOUBLE}) / 2 AS seconds
+                FROM tally JOIN (
+                    SELECT actual, 3 - 2 * row_number() OVER (ORDER BY actual) AS sign FROM ({labels}) AS known (actual)
+                ) AS sides USING (actual)
+                WHERE fine_step IS NOT NULL GROUP BY 1
+            ) AS steps
         ), summary AS (
             SELECT {_DOCUMENTS} AS documents, sum(loss) / {_DOCUMENTS} AS log_loss, {known.trained} AS trained,
                 {ACCURACY} AS accuracy,
+                (SELECT sum(CASE WHEN label = predicted THEN 0 ELSE documents * coalesce(cost, 1) END)
+                    FROM confusion LEFT JOIN costs USING (label, predicted)) AS cost,
+                (SELECT sum(firsts * below) / nullif(sum(firsts) * sum(seconds), 0) FROM roc) AS roc_auc,
                 (SELECT avg(f1) FROM labels) AS macro_f1,
                 (SELECT sum(documents * abs(accuracy - probability)) / {_DOCUMENTS}
                     FROM reliability) AS calibration_error
             FROM tally
+        ), sure AS (
+            SELECT CAST(percent AS {DOUBLE}) / 100 AS min_probability, actual, predicted, documents
+            FROM UNNEST({sa.literal(_THRESHOLDS, INTEGERS)}) AS thresholds (percent)
+            JOIN tally ON step >= percent * {_STEPS // 100}
         ), coverage AS (
-            SELECT CAST(percent AS {DOUBLE}) / 100 AS min_probability, {_DOCUMENTS} AS documents,
+            SELECT min_probability, {_DOCUMENTS} AS documents,
                 CAST(sum(documents) AS {DOUBLE}) / (SELECT documents FROM summary) AS coverage,
                 {ACCURACY} AS accuracy
-            FROM UNNEST({sa.literal(_THRESHOLDS, INTEGERS)}) AS thresholds (percent)
-            JOIN tally ON step >= percent * {_STEPS // 100} GROUP BY percent
+            FROM sure GROUP BY min_probability
+        ), thresholds AS (
+            SELECT *, coalesce("precision" * documents / nullif(actuals, 0), 0) AS recall
+            FROM (
+                SELECT predicted AS label, min_probability, {_DOCUMENTS} AS documents, {ACCURACY} AS "precision"
+                FROM sure GROUP BY predicted, min_probability
+            ) AS given JOIN (SELECT label, documents AS actuals FROM labels) AS sizes USING (label)
         )
         SELECT * FROM (
             {_stacked(PARTS, _COLUMNS)}
@@ -170,8 +212,8 @@ def _held_out_tally(routine: Routine) -> None:
         WITH outcomes AS (
             SELECT * FROM {routine.rows_of(held_out._held_out, model=name, keys=keys, actual=actual)}
         ), tally AS (
-            {tally(t"outcomes")}
-            UNION ALL SELECT NULL, NULL, NULL, count(*), NULL, NULL FROM outcomes
+            {tally(t"outcomes", model.model)}
+            UNION ALL {trained_row(t"outcomes")}
         ), suspects AS (
             {held_out.suspects(t"outcomes", top)}
         )

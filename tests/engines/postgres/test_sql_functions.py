@@ -20,6 +20,7 @@ SCORING = {
     "predict_query": ["'m'", "'SELECT id, text FROM t'"],
     "predict_terms": ["'m'", "$$SELECT 1, 'card', 2$$"],
     **{name: ["'m'", NEW_ROWS] for name in ("evaluate", "evaluate_labels", "confusion", "coverage", "reliability")},
+    "thresholds": ["'m'", NEW_ROWS],
 }
 TRAINING = {
     "train": ["'m'", ALL_ROWS],

@@ -24,8 +24,8 @@ BEGIN
             ) AS batches, @schema@._score_in_parallel(documents, $2, NULL, NULL) AS scored
         )
         @tallied@
-        UNION ALL SELECT NULL, NULL, NULL, count(*), NULL, NULL FROM trained HAVING NOT $5
-        UNION ALL SELECT actual, predicted, step, documents, probability, loss
+        UNION ALL @trained_row@ HAVING NOT $5
+        UNION ALL SELECT @tally_names@
         FROM (SELECT array_agg(trained_key), array_agg(actual) FROM trained HAVING $5 AND count(*) > 0) AS listed (keys, labels),
             @schema@._held_out_tally($2, 0, keys, labels)$$
     USING rows, name, @schema@._batch_bytes(model.vocabulary_size), model.model_id,
@@ -52,10 +52,10 @@ END $$;
 CREATE OR REPLACE FUNCTION @schema@.evaluate(model text, query text DEFAULT NULL)
 RETURNS TABLE (
     documents bigint, accuracy double precision, macro_f1 double precision, log_loss double precision,
-    calibration_error double precision, method text, trained bigint
+    calibration_error double precision, method text, trained bigint, cost double precision, roc_auc double precision
 )
 LANGUAGE sql STABLE AS $$
-    SELECT documents, accuracy, macro_f1, log_loss, calibration_error, method, trained
+    SELECT documents, accuracy, macro_f1, log_loss, calibration_error, method, trained, cost, roc_auc
     FROM @schema@._evaluation($1, $2) WHERE part = 'summary'
 $$;
 COMMENT ON FUNCTION @schema@.evaluate IS 'The headline metrics on a query of (id, label, text), or by leave-one-out.';
@@ -80,6 +80,13 @@ LANGUAGE sql STABLE AS $$
     SELECT min_probability, documents, coverage, accuracy FROM @schema@._evaluation($1, $2) WHERE part = 'coverage'
 $$;
 COMMENT ON FUNCTION @schema@.coverage IS 'For each min_probability, the share of documents labelled and their accuracy.';
+
+CREATE OR REPLACE FUNCTION @schema@.thresholds(model text, query text DEFAULT NULL)
+RETURNS TABLE (label text, min_probability double precision, documents bigint, "precision" double precision, recall double precision)
+LANGUAGE sql STABLE AS $$
+    SELECT label, min_probability, documents, "precision", recall FROM @schema@._evaluation($1, $2) WHERE part = 'thresholds'
+$$;
+COMMENT ON FUNCTION @schema@.thresholds IS 'For each label and min_probability, how often it is given, with what precision and recall.';
 
 CREATE OR REPLACE FUNCTION @schema@.reliability(model text, query text DEFAULT NULL)
 RETURNS TABLE (

@@ -182,7 +182,8 @@ DO $$ BEGIN PERFORM @schema@._keep_facts(); END $$;
 
 CREATE OR REPLACE FUNCTION @schema@.follow(
     model text, source regclass, id text DEFAULT 'id', label text DEFAULT 'label', text anycompatible DEFAULT 'text'::text,
-    weight text DEFAULT NULL, allow_shrink boolean DEFAULT false, @settings@, wait double precision DEFAULT NULL
+    weight text DEFAULT NULL, allow_shrink boolean DEFAULT false, @early_settings@, wait double precision DEFAULT NULL,
+    @late_settings@
 )
 RETURNS TABLE (@report@)
 LANGUAGE sql AS $$

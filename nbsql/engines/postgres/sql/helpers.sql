@@ -67,6 +67,19 @@ LANGUAGE sql STABLE PARALLEL SAFE AS $$
     END
 $$;
 
+-- What the stated mistakes add to the expected cost of an answer, beyond the 1 that any mistake costs.
+CREATE OR REPLACE FUNCTION @schema@._stated_costs(text, labels text[], odds float8[], text[], text[], float8[]) RETURNS float8
+LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
+DECLARE
+    place integer;
+    total float8 := 0;
+BEGIN
+    FOREACH place IN ARRAY array_positions($5, $1) LOOP
+        total := total + coalesce(($6[place] - 1) * odds[array_position(labels, $4[place])], 0);
+    END LOOP;
+    RETURN total;
+END $$;
+
 -- Writers of one model take turns, until they commit. Readers never wait.
 CREATE OR REPLACE FUNCTION @schema@._lock(name text) RETURNS void
 LANGUAGE plpgsql AS $$

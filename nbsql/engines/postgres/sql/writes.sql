@@ -95,7 +95,7 @@ END $$;
 
 CREATE OR REPLACE FUNCTION @schema@.train(
     model text, query text, @first_settings@, tune boolean DEFAULT false, metric text DEFAULT 'accuracy',
-    folding text DEFAULT NULL, replace boolean DEFAULT false, allow_repeats boolean DEFAULT false
+    folding text DEFAULT NULL, replace boolean DEFAULT false, allow_repeats boolean DEFAULT false, @late_settings@
 )
 RETURNS TABLE (@report@)
 LANGUAGE sql AS $$
@@ -106,7 +106,7 @@ $$;
 COMMENT ON FUNCTION @schema@.train IS
     'Create a model or add to it, from a query of (id, label, text). An id that is trained again is replaced.';
 
-CREATE OR REPLACE FUNCTION @schema@.train_terms(model text, query text, @settings@, replace boolean DEFAULT false)
+CREATE OR REPLACE FUNCTION @schema@.train_terms(model text, query text, @early_settings@, replace boolean DEFAULT false, @late_settings@)
 RETURNS TABLE (@report@)
 LANGUAGE sql AS $$
     SELECT * FROM @schema@._write_query(
@@ -115,7 +115,7 @@ $$;
 COMMENT ON FUNCTION @schema@.train_terms IS 'Train from your own terms: a query of (id, label, term, count).';
 
 CREATE OR REPLACE FUNCTION @schema@.sync(
-    model text, query text, allow_shrink boolean DEFAULT false, @settings@, dry_run boolean DEFAULT false
+    model text, query text, allow_shrink boolean DEFAULT false, @early_settings@, dry_run boolean DEFAULT false, @late_settings@
 )
 RETURNS TABLE (@report@)
 LANGUAGE sql AS $$
