@@ -11,7 +11,7 @@ from nbsql.sql.model import counts, lookup
 from nbsql.sql.model.tables import COUNTS, DOCUMENTS, LABELS, MODELS, OCCURRENCES, SUMS
 from nbsql.sql.model.tokeniser import TOKENIZER_VERSION
 from nbsql.sql.training import histograms, stored_types
-from nbsql.sql.training.totals import COUNT_COLUMNS, LABEL_COLUMNS
+from nbsql.sql.training.totals import COUNT_COLUMNS, LABEL_COLUMNS, next_version
 
 
 def _label_ids(routine: Routine, model: Record, changes: Staged) -> Staged:
@@ -147,6 +147,7 @@ def _store(routine: Routine) -> None:
         vocabulary_size=model.vocabulary_size + growth,
         last_document_key=model.last_document_key + given.last_position,
         tokenizer_version=TOKENIZER_VERSION,
+        version=next_version(model),
     )
     with routine.when(sa.and_(given.leaving == model.documents, given.arriving > 0)):
         routine.update(MODELS, model.model_id, **given.only("id_type", "label_type"))

@@ -131,8 +131,12 @@ def _check_stated_priors(routine: Routine, model: Record, labels: Template) -> N
     )
 
 
+def depends_on_all_counts(model: Record) -> Expr:
+    return vocabulary.selects_terms(model) | (model.event_model == "bernoulli")
+
+
 def _finish_write(routine: Routine) -> None:
-    """Choose the vocabulary, sum Bernoulli's absent terms and take a new version. Defaults need only the last."""
+    """Choose the vocabulary, sum Bernoulli's absent terms and take a new version."""
     name = routine.parameter("model", TEXT)
     reselect = routine.parameter("reselect", BOOLEAN)
     given = routine.parameters("stated_priors boolean, stated_costs boolean", False)

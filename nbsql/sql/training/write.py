@@ -74,7 +74,8 @@ def _write(routine: Routine) -> None:
         with routine.when(moves):
             what = options.only("model", "has_terms", "id_type", "label_type")
             routine.call(storage._store, **what, **sizes.only("arriving", "leaving", "last_position", "any_weighted"))
-        with routine.when(sa.or_(moves, prepared.changed)):
+        is_stated = prepared.stated_priors | prepared.stated_costs
+        with routine.when(prepared.changed | (moves & (is_stated | totals.depends_on_all_counts(model)))):
             reselect = sa.and_(prepared.changed, model.documents > 0)
             stated = prepared.only("stated_priors", "stated_costs")
             routine.call(totals._finish_write, model=name, reselect=reselect, **stated)
