@@ -84,16 +84,15 @@ class _Document(sa.types.UserDefinedType[object]):
         return f"{SCHEMA}._document"
 
 
-def slice_parameter(routine: Routine) -> Template:
-    """The documents of one slice of a batch, as a FROM item."""
-    return t"unnest({routine.parameter('documents', sa.ARRAY(_Document()))}) AS given"
+DOCUMENTS = sa.ARRAY(_Document())
+"""The type of one slice of a batch."""
 
 
 def _terms_of_slice(routine: Routine) -> None:
     """Each document's terms and counts, as arrays."""
-    given, settings = slice_parameter(routine), _text_settings(routine)
+    given, settings = routine.parameter("documents", DOCUMENTS), _text_settings(routine)
     rows = t"""
-        SELECT position, listed.* FROM {given}, LATERAL (
+        SELECT position, listed.* FROM unnest({given}) AS given, LATERAL (
             SELECT array_agg(term) AS terms, array_agg(count) AS counts
             FROM {document_terms(settings, t"terms IS NOT NULL")}
         ) AS listed"""

@@ -59,6 +59,7 @@ _SECTIONS: dict[str, dict[Definition, str]] = {
         bulk._check_options: "",
         # With fewer rows expected than a document has terms, the planner builds its hash table on these, and so once.
         scoring._wide_weights: f"STABLE PARALLEL SAFE ROWS 50 {_BULK} {_ALONE} SET enable_seqscan = off {_AS_WRITTEN}",
+        scoring._rank_slice: "",
         scoring._score_slice: f"{_FOR_A_WORKER} {_HASHING} {_FRESH_PLANS} {_ROOMY_LOOPS}",
     },
     "Settings, and what depends on all of a model's counts.": {

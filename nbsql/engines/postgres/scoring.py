@@ -1,9 +1,10 @@
 """The wide scorer on PostgreSQL. Each document is scored on its own, which keeps its hash tables small."""
 
+from collections.abc import Callable
 from string.templatelib import Template
 
-from nbsql.engines.postgres.documents import SCHEMA, document_terms, slice_parameter
-from nbsql.sql.compiler.expressions import BOOLEAN, DOUBLE, INTEGER, TEXT, TEXTS
+from nbsql.engines.postgres.documents import DOCUMENTS, SCHEMA, document_terms
+from nbsql.sql.compiler.expressions import BOOLEAN, INTEGER, TEXT, TEXTS, Expr, Record
 from nbsql.sql.compiler.routines import TIMES
 from nbsql.sql.compiler.templates import Repeated, query
 from nbsql.sql.dialect import Routine
@@ -15,6 +16,8 @@ from nbsql.sql.scoring.wide import Wide
 from nbsql.sql.tuning import held_out
 
 SCORED = f"position bigint, {ranking.PREDICTION}, actual text, actual_probability double"
+
+type Giver = Callable[[Template, Template], None]
 
 _ONE_BLOCK, _BLOCKS = (Wide(one_block, many_documents=False) for one_block in (True, False))
 
@@ -35,11 +38,19 @@ def _wide_weights(routine: Routine) -> None:
     routine.give(query("", rows))
 
 
-def _score_slice(routine: Routine) -> None:
-    """Score a slice a document at a time, against one hash table of all the weights, or of just those that it needs."""
-    given, name = slice_parameter(routine), routine.parameter("model", TEXT)
-    top, min_probability = routine.parameter("top", INTEGER), routine.parameter("min_probability", DOUBLE)
-    all_weights, model = routine.parameter("all_weights", BOOLEAN), lookup.existing(routine, name)
+def _parameters(routine: Routine) -> tuple[Record, Record]:
+    """Those of a function that scores a slice, and its model."""
+    documents = routine.parameter("documents", DOCUMENTS)
+    options = routine.parameters("model text, top integer, min_probability double, all_weights boolean")
+    return Record({"documents": documents, **options.fields}), lookup.existing(routine, options.model)
+
+
+def _scoring(routine: Routine, options: Record, model: Record) -> tuple[Expr, Template, Giver]:
+    """A slice is scored a document at a time, against one hash table of all the weights, or of those that it needs.
+
+    Gives whether the labels fit one block, a document's known terms, and what ends the function with such scoring.
+    """
+    given, all_weights = t"unnest({options.documents}) AS given", options.all_weights
     sizes = t"""
         SELECT count(*) AS labels, EXISTS (SELECT FROM {given} WHERE terms IS NOT NULL) AS has_terms,
             CASE WHEN NOT {all_weights} THEN ARRAY(
@@ -72,24 +83,43 @@ def _score_slice(routine: Routine) -> None:
                 WITH {each_document}"""
         routine.give(query(SCORED, rows))
 
+    return one_block, known_terms, give
+
+
+def _rank_slice(routine: Routine) -> None:
+    """The top labels of a slice's documents, from a row for each label that may be among them."""
+    options, model = _parameters(routine)
+    _, known_terms, give = _scoring(routine, options, model)
+    cutoff = t"""
+        (SELECT score FROM (SELECT unnest(ARRAY[{_BLOCKS.each(t"score#")}]) AS score) AS slots
+        ORDER BY score DESC NULLS LAST OFFSET coalesce({options.top}, 1) - 1 LIMIT 1)"""
+    of_actual = t"coalesce(max(CASE WHEN label = actual THEN odds END) OVER (), 0) / sum(odds) OVER ()"
+    also = t",\nCASE WHEN {ranking.has_costs(model)} THEN {of_actual} END AS actual_probability"
+    give(
+        t"label, probability, known_terms, rank, log_score, actual, actual_probability",
+        t"""
+        {_BLOCKS.measured(known_terms, model)}, {_BLOCKS.shortlist(model, cutoff)},
+        {ranking.predictions(model, options.top, options.min_probability, "actual_probability", "block_odds", also)}
+        SELECT * FROM predictions) AS likeliest""",
+    )
+
+
+def _score_slice(routine: Routine) -> None:
+    """The answers for a slice's documents. Where that is just the likeliest label, no other label gets a row."""
+    options, model = _parameters(routine)
+    with routine.when((options.top > 1) | ranking.has_costs(model)):
+        routine.give(query(SCORED, t"SELECT * FROM {routine.rows_of(_rank_slice, **options.fields)}"))
+    one_block, known_terms, give = _scoring(routine, options, model)
+
     def give_best(scorer: Wide) -> None:
+        label = ranking.if_sure(options.min_probability)
         give(
-            t"{ranking.if_sure(min_probability)}, probability, known_terms, 1, log_score, actual, actual_probability",
+            t"{label}, probability, known_terms, 1, log_score, actual, actual_probability",
             t"""
             {scorer.measured(known_terms, model)}, {scorer.outcomes(model)}
             SELECT * FROM outcomes OFFSET 0) AS best JOIN labels USING (place)""",
         )
 
-    of_actual = t"coalesce(max(CASE WHEN label = actual THEN odds END) OVER (), 0) / sum(odds) OVER ()"
-    also = t",\nCASE WHEN {ranking.has_costs(model)} THEN {of_actual} END AS actual_probability"
-    with routine.when((top > 1) | ranking.has_costs(model)):
-        give(
-            t"label, probability, known_terms, rank, log_score, actual, actual_probability",
-            t"""
-            {_BLOCKS.measured(known_terms, model)}, {_BLOCKS.scores()},
-            {ranking.predictions(model, top, min_probability, "actual_probability", also=also)}
-            SELECT * FROM predictions) AS likeliest""",
-        )
     with routine.when(one_block):
         give_best(_ONE_BLOCK)
     give_best(_BLOCKS)

@@ -140,6 +140,27 @@ class Wide:
         """The sum over a row of `wide_best` of the odds against the best label."""
         return self.each(t"exp(greatest({self._log_odds(model, 'score#')}, {_NEGLIGIBLE}))", "+")
 
+    def shortlist(self, model: Record, cutoff: Template) -> Template:
+        """The step `scores`, from `measured`, with only the labels that reach a `cutoff` made of the slots' scores.
+
+        The first slot of each block keeps its row too, and its `block_odds` stand in for the labels that have gone.
+        With costs any label may be the answer, so all stay.
+        """
+        return t"""
+            {self.with_best(model, t"length", cutoff=cutoff)}, scores AS (
+                SELECT position, label, known_terms, length, score,
+                    CASE WHEN slots.slot = 0 THEN block_odds END AS block_odds
+                FROM (
+                    SELECT position, block, known_terms, length, cutoff - (best - tied) AS cutoff, block_odds,
+                        unnest(ARRAY[{self.each(t"#")}]) AS slot, unnest(slot_scores) AS score
+                    FROM (
+                        SELECT *, {self.block_odds(model)} AS block_odds, ARRAY[{self.each(t"score#")}] AS slot_scores
+                        FROM wide_best {_FENCE}
+                    ) AS summed
+                ) AS slots JOIN labels ON place = slots.block + slots.slot
+                WHERE slots.slot = 0 OR {ranking.has_costs(model)} OR cutoff IS NULL OR score >= cutoff
+            )"""
+
     def outcomes(self, model: Record) -> Template:
         """The step `outcomes`, from `measured`: the best label's `place`, with no row for each of the others.
 
