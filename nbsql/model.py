@@ -339,7 +339,7 @@ class Model:
         return self._records("read", held_out.audit, top=top)
 
     def tune(self, metric: str = "accuracy") -> Records:
-        """Search the settings by leave-one-out, apply the best and calibrate. Gives the leaderboard."""
+        """Fit the blend, compare it with plain models on held-out documents, and apply the best. Gives their ranks."""
         rows = self._run("write", search.tune, metric=metric)
         return Records(rows[0], rows)
 

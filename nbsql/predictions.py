@@ -71,15 +71,11 @@ def tables(
         yield table.rename_columns(names)
     if empty:
         numbered = not isinstance(source, Rows) and source.columns.id is None
-        types = {
+        types = scoring.arrow_types | {
             "position": pa.int64(),
             "id": typed([], source.id_type if isinstance(source, Rows) else "bigint" if numbered else "text").type,
             "label": typed([], model["label_type"]).type,
-            "probability": pa.float64(),
-            "known_terms": pa.int64(),
         }
-        if scoring.top is not None:
-            types |= {"rank": pa.int32(), "log_score": pa.float64()}
         yield pa.schema({name: types.get(name, pa.string()) for name in names}).empty_table()
 
 

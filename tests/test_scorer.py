@@ -42,6 +42,7 @@ TOKENISERS = [
     {"ngrams": 3, "stop_words": ["the", "é"]},
     {"ngrams": 0, "char_ngrams": "2-4"},
     {"ngrams": 2, "char_ngrams": "3", "weighting": "log", "min_df": 2},
+    {"ngrams": 2, "char_ngrams": "4", "event_model": "blend"},
 ]
 
 
@@ -79,6 +80,21 @@ def test_a_scorer_agrees_with_the_sql_on_any_text(model, chosen):
     @example([" ".join(FRAGMENTS), "".join(FRAGMENTS), "w1 t0x1 " * 300])
     def agrees(texts):
         assert_as_sql(model, scorer, texts)
+
+    agrees()
+
+
+@pytest.mark.engines("duckdb")
+@pytest.mark.parametrize("chosen", [{}, *TOKENISERS], ids=str)
+def test_training_in_memory_stores_the_terms_that_the_sql_makes(place, model, chosen):
+    @settings(max_examples=10 if FULL else 2)
+    @given(st.lists(TEXTS, min_size=1, max_size=4))
+    @example([" ".join(FRAGMENTS), "", "".join(FRAGMENTS), "the w1 t0x1 " * 300])
+    def agrees(texts):
+        model.train(texts, ["x"] * len(texts), ids=range(len(texts)), replace=True, **chosen)
+        stored = place.sql("SELECT document_id::integer, term, count FROM nbsql.occurrences")
+        expected = [(id, *pair) for id, text in enumerate(texts) for pair in model.tokenize(text).items()]
+        assert sorted(stored) == sorted(expected)
 
     agrees()
 

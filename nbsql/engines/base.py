@@ -60,6 +60,12 @@ class Scoring:
     def columns(self) -> list[str]:
         return ["label", "probability", "known_terms", *([] if self.top is None else ["rank", "log_score"])]
 
+    @property
+    def arrow_types(self) -> dict[str, pa.DataType]:
+        """Of the `columns`, with the label as text."""
+        types = (pa.string(), pa.float64(), pa.int64(), pa.int32(), pa.float64())
+        return dict(zip(self.columns, types, strict=False))
+
 
 class Session(ABC):
     """One transaction."""

@@ -1,6 +1,7 @@
 """The schema's revision: reading it, and running the Alembic revisions that lead to this release's."""
 
 import io
+import os
 import shlex
 import threading
 from pathlib import Path
@@ -16,7 +17,8 @@ HEAD = "0002"
 
 VERSION_TABLE = "_version"
 
-_ALEMBIC = threading.Lock()
+_ALEMBIC: dict[int, threading.Lock] = {}
+"""For each process, since a fork would copy a lock that is held."""
 
 
 class NotInstalledError(ModelError):
@@ -69,6 +71,6 @@ def revisions_sql(dialect_name: str, schema: str, start: str | None, **options: 
         **options,
     }
     # Alembic keeps the running migration in module globals.
-    with _ALEMBIC:
+    with _ALEMBIC.setdefault(os.getpid(), threading.Lock()):
         command.upgrade(config, f"{start}:head" if start else "head", sql=True)
     return script.getvalue()

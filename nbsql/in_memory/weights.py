@@ -14,7 +14,7 @@ from nbsql.in_memory import counts
 from nbsql.in_memory.terms import Array
 from nbsql.in_memory.threads import in_pieces
 from nbsql.in_memory.tokeniser import Tokeniser
-from nbsql.sql.model.blend import DAMPING
+from nbsql.sql.model.blend import DAMPING, SCALE_EXPONENT
 from nbsql.sql.model.tables import COSTS
 from nbsql.sql.scoring.ranking import ROUNDING, TIE
 from nbsql.value_types import parsed
@@ -76,8 +76,10 @@ class Weights:
         """`join.score`, in place. `total` adds up a number for each term over each document."""
         if self._weighting == "log":
             squares = total(values * values)
-            is_blend = self.model["event_model"] == "blend"
-            evidence /= (squares + DAMPING) ** 0.75 if is_blend else np.sqrt(np.where(squares > 0, squares, 1))
+            if self.model["event_model"] == "blend":
+                evidence /= (squares + DAMPING) ** SCALE_EXPONENT
+            else:
+                evidence /= np.sqrt(np.where(squares > 0, squares, 1))
         evidence += self._intercepts
         return evidence
 

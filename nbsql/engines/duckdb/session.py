@@ -154,6 +154,5 @@ def _predicted(scoring: Scoring) -> str:
 
 
 def _nothing_scored() -> pa.Table:
-    types = dict.fromkeys(("probability", "log_score", "actual_probability"), pa.float64()) | {"rank": pa.int32()}
-    types |= dict.fromkeys(("position", "known_terms"), pa.int64()) | dict.fromkeys(("label", "actual"), pa.string())
-    return pa.schema(types).empty_table()
+    others = {"position": pa.int64(), "actual": pa.string(), "actual_probability": pa.float64()}
+    return pa.schema(Scoring(top=1).arrow_types | others).empty_table()

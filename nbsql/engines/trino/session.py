@@ -137,7 +137,7 @@ class TrinoSession(RunSession[TrinoRunner]):
                 given = pc.take(batch, pa.array([row["position"] for row in rows], pa.int64()))
                 yield pa.table(
                     {name: given[name] for name in ("position", "id")}
-                    | {name: pa.array([row[name] for row in rows], _arrow_types()[name]) for name in scoring.columns}
+                    | {name: pa.array([row[name] for row in rows], kind) for name, kind in scoring.arrow_types.items()}
                     | {name: given[name] for name in batch.schema.names if name.startswith("kept_")}
                 )
 
@@ -199,11 +199,6 @@ class TrinoSession(RunSession[TrinoRunner]):
 
     def scoring_sql(self, model: Row, source: Source, scoring: Scoring) -> str:
         return plain_sql(DIALECT, partial(definitions.stored_name, self._runner.schema), model, source, scoring)
-
-
-def _arrow_types() -> dict[str, pa.DataType]:
-    numbers = {"probability": pa.float64(), "known_terms": pa.int64(), "rank": pa.int32(), "log_score": pa.float64()}
-    return {"label": pa.string(), **numbers}
 
 
 def _array(values: tuple[Any, ...], kind: str) -> pa.Array:

@@ -58,6 +58,8 @@ SETTINGS = frozendict(event_model="blend", smoothing="uniform", weighting="log",
 
 DAMPING = 10
 """Added to a document's squared values, so that a few terms are weak evidence."""
+SCALE_EXPONENT = 0.75
+"""The evidence of n terms then grows as the fourth root of n, since they largely repeat one another."""
 
 
 def is_chosen(settings: Record) -> Expr:
@@ -93,5 +95,4 @@ def label_weight(settings: Record) -> Expr:
 
 
 def scale(squares: Expr) -> Expr:
-    """The evidence of n terms grows as the fourth root of n, since they largely repeat one another."""
-    return sa.func.power(squares + DAMPING, 0.75, type_=DOUBLE)
+    return sa.func.power(squares + DAMPING, SCALE_EXPONENT, type_=DOUBLE)
