@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import compress, count
 from typing import Any
@@ -31,6 +32,16 @@ _numbers = count()
 def _answer_to(sql: str) -> list[tuple[Any, ...]]:
     """A place for the row of a query that reads no table, which is empty until a runner has asked."""
     return []
+
+
+@dataclass
+class _Lent:
+    """DuckDB keeps whatever was registered until its transaction ends, so it gets this, which can be emptied."""
+
+    rows: pa.Table
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.rows.__arrow_c_stream__(requested_schema)
 
 
 class DuckRunner(Runner):
@@ -75,10 +86,12 @@ class DuckRunner(Runner):
     @contextmanager
     def reading(self, name: str, rows: pa.Table) -> Iterator[None]:
         """Let statements read these rows under this name."""
-        self.native.register(name, rows)
+        lent = _Lent(rows)
+        self.native.register(name, lent)
         try:
             yield
         finally:
+            del lent.rows
             self.native.unregister(name)
 
     def drop_stages(self) -> None:
