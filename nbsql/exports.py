@@ -35,7 +35,7 @@ _SCHEMA = pa.schema(
 )
 _SETTINGS = [setting.name for setting in SETTINGS if setting.name not in lifecycle.RESTORED]
 _STORED = [*_SETTINGS, *lifecycle.RESTORED, "id_type", "label_type", "documents"]
-_OPTIONAL = {"costs": "none", **dict.fromkeys(COSTS)}
+_OPTIONAL = {"costs": "none", "features": "none", **dict.fromkeys(COSTS)}
 """What an earlier export may lack."""
 _ROWS_A_BATCH = 4096
 

@@ -2,8 +2,8 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from itertools import islice
 from numbers import Real
 from pathlib import Path
@@ -16,12 +16,12 @@ from nbsql import advice, evaluations, predictions, source_options
 from nbsql.engines.base import Access, Engine, Row, Scoring, Session, id_mode
 from nbsql.engines.into import Into, predict_into
 from nbsql.engines.loaded_models import LoadedModels
-from nbsql.errors import SettingError, SourceError
+from nbsql.errors import DatabaseError, ModelError, SettingError, SourceError
 from nbsql.io.readers import Rows, frames
 from nbsql.io.readers.columns import Column
 from nbsql.results import Evaluation, Explanation, Record, Records, ScoringReport, WriteReport, typed_records
 from nbsql.scorer import Scorer, keep_fresh
-from nbsql.settings import Settings, as_arguments
+from nbsql.settings import Settings, as_arguments, features_in
 from nbsql.source_options import SourceOptions
 from nbsql.sql.dialect import Definition
 from nbsql.sql.model import lookup
@@ -129,9 +129,10 @@ class Model:
         """
         given, settings = source_options.split(dict(options))
         self._engine.require_triggers()
+        arguments: dict[str, Any] = as_arguments(settings) | ({} if wait is None else {"wait": wait})
+        given = self._with_features(None, given, arguments.get("features"))
         with self._engine.session("create") as session:
             found, columns = source_options.followed_columns(session, ({} if name is None else {"table": name}) | given)
-            arguments = as_arguments(settings) | ({} if wait is None else {"wait": wait})
             report = session.follow(self.name, found, columns, allow_shrink=allow_shrink, **arguments)
         return self._report(report)
 
@@ -165,8 +166,9 @@ class Model:
                 self._stored(session), ("label", "documents", "prior"), session.view("priors", self.name)
             )
 
-    def classify(self, text: str | Iterable[str | None] | None, *, min_probability: float | None = None) -> Any:
-        """The label of a text, or a list of labels for several, or for a frame that has a column `text`."""
+    def classify(self, text: str | Iterable[Any] | None, *, min_probability: float | None = None) -> Any:
+        """The label of a text or of a mapping of features, or a list of labels for several, or for a frame."""
+        text = self._as_text(text)
         if text is None or isinstance(text, str):
             return self._predict_text(text, Scoring(None, min_probability)).label
         labels: list[Any] = []
@@ -202,11 +204,12 @@ class Model:
             raise SettingError("replace, incremental and rescore go with into")
         if into is not None and output is not None:
             raise SettingError("choose either into or output")
-        if not (given or keep or into or output) and (source is None or predictions.is_one_text(source)):
-            return self._predict_text(source, scoring)
+        is_one = source is None or isinstance(source, Mapping) or predictions.is_one_text(source)
+        if is_one and not (given or keep or into or output):
+            return self._predict_text(self._as_text(source), scoring)
         destination = None if into is None else Into(into, replace, incremental, rescore)
         with predictions.writer(output, source) as write, ExitStack() as stack:
-            open_source = source_options.opener(source, given, labelled=False, keep=keep)
+            open_source = source_options.opener(source, self._with_features(source, given), labelled=False, keep=keep)
             opened: Any = getattr(open_source, "rows", None)
             weights = None if opened is None or into is not None else self._weights_for(opened, write is not None)
             if weights is None:
@@ -285,20 +288,21 @@ class Model:
         self, *, top: int | None = None, min_probability: float | None = None, **options: Unpack[SourceOptions]
     ) -> str:
         """One plain query that scores a table or a query, as `predict` does, by a join to the model's counts."""
-        open_source = source_options.opener(None, _only_source_options(dict(options)), labelled=False)
+        given = self._with_features(None, _only_source_options(dict(options)))
+        open_source = source_options.opener(None, given, labelled=False)
         with self._engine.session("read") as session:
             return session.scoring_sql(self._stored(session), open_source(session), Scoring(top, min_probability))
 
-    def explain(self, text: str) -> Explanation:
+    def explain(self, text: str | Mapping[str, Any]) -> Explanation:
         """Each term's share of the log odds of the text's label against the runner-up."""
-        rows = self._records("read", one_text.explain, text=predictions.storable(text))
-        return Explanation(text or "", rows[0].label, rows[0].runner_up, rows)
+        rows = self._records("read", one_text.explain, text=predictions.storable(self._as_text(text)))
+        words = str(text.get("text") or "") if isinstance(text, Mapping) else text
+        return Explanation(words or "", rows[0].label, rows[0].runner_up, rows)
 
-    def tokenize(self, text: str) -> dict[str, int]:
+    def tokenize(self, text: str | Mapping[str, Any]) -> dict[str, int]:
         """The terms that this model makes of a text, with their counts."""
-        return {
-            row["term"]: row["count"] for row in self._run("read", one_text.tokenize, text=predictions.storable(text))
-        }
+        rows = self._run("read", one_text.tokenize, text=predictions.storable(self._as_text(text)))
+        return {row["term"]: row["count"] for row in rows}
 
     def terms(self, top: int = 10) -> Records:
         """Each label's most telling terms."""
@@ -312,7 +316,9 @@ class Model:
         if not source_options.names_a_source(source, labels, given):
             result = self._evaluate_and_audit(0)[0]
         else:
-            open_source = source_options.opener(source, given, labelled=True, labels=labels)
+            open_source = source_options.opener(
+                source, self._with_features(source, given), labelled=True, labels=labels
+            )
             with self._engine.session("read") as session:
                 stored, opened = self._stored(session), open_source(session)
                 tally = session.tally(self.name, opened)
@@ -383,13 +389,29 @@ class Model:
     ) -> WriteReport:
         given, settings = source_options.split(options)
         arguments |= as_arguments(settings)
+        given = self._with_features(source, given, arguments.get("features"))
         open_source = source_options.opener(source, given, labelled=True, labels=labels)
         with source_options.naming_files(open_source), self._engine.session("create") as session:
             opened = open_source(session)
+            if arguments.get("features", "none") != "none" and source_options.has_text(opened):
+                arguments["features"] += ",text"
             report, board = session.write(opened, tune, model=self.name, verb=verb, **arguments)
         report["notes"] = advice.on_write(opened, report["notes"])
         leaderboard = Records(board[0], board) if board else None
         return self._report(report, leaderboard=leaderboard, dry_run=bool(arguments.get("dry_run")))
+
+    def _with_features(self, source: Any, options: dict[str, Any], given: str | None = None) -> dict[str, Any]:
+        """A source's options, with the names of the features: those that are given, or else the model's."""
+        if given is None and source_options.may_have_features(source, options):
+            # Whatever keeps the model from being read, the verb itself will report, or will mend by creating it.
+            with suppress(ModelError, DatabaseError):
+                given = self._loaded.features(self.name)
+            if given not in (None, "none") and options.get("text") and "text" not in features_in(given or ""):
+                raise SettingError(f'model "{self.name}" has features and no text, so text does not apply')
+        return options | ({"features": [*names]} if (names := features_in(given or "none")) else {})
+
+    def _as_text(self, text: Any) -> Any:
+        return predictions.one_row(text, self._loaded.features(self.name)) if isinstance(text, Mapping) else text
 
     def _report(self, report: Row, **more: Any) -> WriteReport:
         advice.warn(report["notes"])

@@ -13,8 +13,11 @@ from nbsql.engines.base import Scoring, Source, kept_names
 from nbsql.errors import OutputError, SettingError, SourceError
 from nbsql.io.readers import Rows, frames, typed
 from nbsql.io.readers.paths import is_among, looks_like_data_file
+from nbsql.io.readers.values import as_object, plain, spell
 from nbsql.io.writers import open_output
 from nbsql.results import Records
+from nbsql.settings import features_in
+from nbsql.sql.model.features import lacking
 lazy from nbsql.in_memory.weights import Weights
 
 
@@ -27,6 +30,21 @@ def texts(several: Any) -> list[Any]:
     if isinstance(several, Mapping | bytes) or not isinstance(several, Iterable):
         raise SourceError(f"give a text, several texts or a frame, not a {type(several).__name__}")
     return list(several)
+
+
+def one_row(row: Mapping[Any, Any], features: str) -> str:
+    """A mapping as a document of a model that has these features."""
+    if not (names := features_in(features)):
+        raise SourceError("this model has no features, so give it a text, several texts or a frame, not a mapping")
+    fields = []
+    for name in names:
+        if name not in row:
+            raise SourceError(lacking(name, features))
+        try:
+            fields.append((name, None if (value := plain(row[name])) is None else storable(spell(value)[0])))
+        except TypeError as error:
+            raise SourceError(f"the {name} is of type {error}, not a string or a number") from None
+    return as_object(fields)
 
 
 def storable(text: str | None) -> str | None:

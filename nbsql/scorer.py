@@ -4,7 +4,7 @@ import atexit
 import logging
 import threading
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from nbsql import predictions, source_options
@@ -12,6 +12,7 @@ from nbsql.engines import forks
 from nbsql.engines.base import Scoring
 from nbsql.io.readers import frames, read_rows
 from nbsql.results import Record, Records
+from nbsql.settings import features_in
 lazy from nbsql.in_memory.weights import Weights
 
 _BEST = Scoring()
@@ -31,11 +32,13 @@ class Scorer:
         """That of the model whose weights it now has."""
         return int(self._weights.model["version"])
 
-    def classify(self, text: str | Iterable[str | None] | None, *, min_probability: float | None = None) -> Any:
-        """The label of a text, or a list of labels for several, or for a frame that has a column `text`."""
+    def classify(self, text: str | Iterable[Any] | None, *, min_probability: float | None = None) -> Any:
+        """The label of a text or of a mapping of features, or a list of labels for several, or for a frame."""
         scoring = _BEST if min_probability is None else Scoring(None, min_probability)
         if text is None or isinstance(text, str):
             return self._weights.best(text or "", scoring.min_probability)[0]
+        if isinstance(text, Mapping):
+            return self.predict(text, min_probability=min_probability).label
         several = text if frames.is_frame(text) else predictions.texts(text)
         return [label for table in self._tables(several, scoring) for label in table["label"].to_pylist()]
 
@@ -43,7 +46,9 @@ class Scorer:
         """As `Model.predict`, for a text, several texts or a frame. A string is always a text."""
         scoring = _BEST if top is None and min_probability is None else Scoring(top, min_probability)
         if not (isinstance(source, str) or source is None):
-            return predictions.collected(self._tables(source, scoring), source)
+            if not isinstance(source, Mapping):
+                return predictions.collected(self._tables(source, scoring), source)
+            source = predictions.one_row(source, self._weights.model["features"])
         if scoring.top is None:
             label, probability, known_terms = self._weights.best(source or "", scoring.min_probability)
             return Record(label=label, probability=probability, known_terms=known_terms)
@@ -51,8 +56,10 @@ class Scorer:
         return Records(scoring.columns, (dict(zip(scoring.columns, row, strict=True)) for row in rows))
 
     def _tables(self, source: Any, scoring: Scoring) -> Any:
-        rows: Any = source_options.numbered_if_no_ids(read_rows(source, labelled=False))
-        return predictions.in_memory(self._weights, rows, scoring)
+        weights = self._weights
+        features = features_in(weights.model["features"]) if source_options.may_have_features(source, {}) else {}
+        rows: Any = source_options.numbered_if_no_ids(read_rows(source, labelled=False, features=[*features]))
+        return predictions.in_memory(weights, rows, scoring)
 
 
 def keep_fresh(scorer: Scorer, current: Callable[[], Weights], seconds: float) -> None:

@@ -81,8 +81,16 @@ SETTINGS = (
         "none",
         'What mistakes cost, by true label and then answer, such as {"ham": {"spam": 20}}; or none. Others cost 1.',
     ),
+    Setting(
+        "features",
+        str,
+        "none",
+        "Further columns as evidence, each as COLUMN or COLUMN:category, :number or :text; or none.",
+        needs_text=True,
+    ),
 )
 
+FEATURE_KINDS = ("category", "number", "text")
 METRICS = ("accuracy", "macro_f1", "log_loss")
 
 
@@ -101,6 +109,13 @@ class Settings(TypedDict, total=False):
     stop_words: str | Iterable[str] | None
     folding: str | None
     costs: str | Mapping[Any, Mapping[Any, float]] | None
+    features: str | Iterable[str] | Mapping[str, str] | None
+
+
+def features_in(setting: str) -> dict[str, str]:
+    """Each feature's name and kind, which is empty if it is not given."""
+    parts = [] if setting == "none" else [feature.partition(":") for feature in setting.split(",")]
+    return {name.strip(" "): kind for name, _, kind in parts}
 
 
 def as_arguments(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -127,6 +142,10 @@ def _as_argument(setting: Setting, value: Any) -> object:
         return json.dumps(_by_label(value), default=float, ensure_ascii=False)
     if setting.name == "char_ngrams" and isinstance(value, tuple | list):
         return "-".join(map(str, dict.fromkeys(value)))
+    if setting.name == "features":
+        listed = [f"{k}:{v}" for k, v in value.items()] if isinstance(value, Mapping) else value
+        is_list = isinstance(listed, Iterable) and not isinstance(listed, str)
+        return (",".join(map(str, listed)) if is_list else str(listed)) or "none"
     if setting.name == "stop_words" and not isinstance(value, str):
         # The last comma tells a list that holds only the word "english" from the built-in list.
         return "".join(f"{word}," for word in value)

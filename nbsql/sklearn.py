@@ -25,6 +25,9 @@ from nbsql.sql.scoring.ranking import TIE
 
 type Floats = NDArray[np.float64]
 
+_SETTINGS = [setting for setting in SETTINGS if setting.name != "features"]
+"""The estimator takes texts alone."""
+
 
 class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Naive Bayes on raw texts. The parameters are the settings of an nbsql model, with the same defaults.
@@ -153,10 +156,10 @@ class NaiveBayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         unique_labels(*known)
         classes = np.unique(np.concatenate(known))
         model, before = (_new_model(), 0) if afresh else (self.model_, self.n_samples_seen_)
-        settings = {setting.name: getattr(self, setting.name) for setting in SETTINGS}
+        settings = {setting.name: getattr(self, setting.name) for setting in _SETTINGS}
         if self.tune or self.event_model == "blend":
             # A setting that is given stays fixed, so leave out those that tuning or the blend should choose.
-            settings |= {s.name: None for s in SETTINGS if np.array_equal(settings[s.name], np.array(s.default))}
+            settings |= {s.name: None for s in _SETTINGS if np.array_equal(settings[s.name], np.array(s.default))}
         if isinstance(self.priors, Mapping):
             trained = {*present, *([] if afresh else model.priors().column("label"))}
             settings["priors"] = _priors_without(self.priors, set(classes) - trained)

@@ -11,6 +11,7 @@ from nbsql.engines.base import InDatabase, Session, Source
 from nbsql.errors import SettingError, SourceError
 from nbsql.io.readers import Rows, read_rows
 from nbsql.io.readers.columns import Column, choose_columns, folded, listed
+from nbsql.io.readers.paths import looks_like_data_file
 
 
 class SourceOptions(TypedDict, total=False):
@@ -39,7 +40,7 @@ class SourceOptions(TypedDict, total=False):
     """Called with the number of rows read so far."""
 
 
-_FOR_COLUMNS = ("id", "text", "label", "weight", "terms")
+_FOR_COLUMNS = ("id", "text", "label", "weight", "terms", "features")
 _IN_DATABASE = ("table", "query", "term", "count")
 
 type Opener = Callable[[Session], Source]
@@ -60,6 +61,17 @@ def split(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     return given, {k: v for k, v in options.items() if k not in ours}
 
 
+def may_have_features(source: Any, options: Mapping[str, Any]) -> bool:
+    """Texts and terms have no columns, so they need not wait for the model's features to be looked up."""
+    first = source[0] if isinstance(source, list | tuple) and source else None
+    is_text = isinstance(first, str) and not looks_like_data_file(first)
+    return not (is_text or options.get("terms") or "term" in options or options.get("input_format") == "lines")
+
+
+def has_text(source: Source) -> bool:
+    return source.has_text if isinstance(source, Rows) else bool(source.columns.text)
+
+
 def opener(source: Any, options: dict[str, Any], *, labelled: bool, labels: Any = None, keep: Any = ()) -> Opener:
     """A file is opened at once, so that a fault in it shows before the database is touched."""
     if (source is not None) + ("table" in options) + ("query" in options) != 1:
@@ -68,7 +80,7 @@ def opener(source: Any, options: dict[str, Any], *, labelled: bool, labels: Any 
         for name in options.keys() & _IN_DATABASE:
             raise SettingError(f"{name} is for a table or a query; here, give each document's terms with terms")
         # A text to be labelled may come from anyone, so only the caller's own options can make it a path.
-        says_file = keep or options.keys() - {"ids", "weights", "progress"}
+        says_file = keep or options.keys() - {"ids", "weights", "progress", "features"}
         if isinstance(source, str) and not (labelled or says_file or source == "-"):
             raise SourceError(
                 f"predict does not open a file that a bare string names. To read the file, pass Path({source!r:.80}); "
@@ -151,7 +163,7 @@ def of_ids(session: Session, ids: Sequence[Any], query: str | None) -> Source:
 
 
 def followed_columns(session: Session, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    for name in options.keys() - {"table", "id", "text", "label", "weight", "progress"}:
+    for name in options.keys() - {"table", "id", "text", "label", "weight", "progress", "features"}:
         raise SettingError(f"{name} does not apply to follow")
     if "table" not in options:
         raise SettingError("follow needs a table")
@@ -162,7 +174,7 @@ def followed_columns(session: Session, options: dict[str, Any]) -> tuple[str, di
     return source.table, {
         "id": names[columns.id],
         "label": names[columns.label],
-        "texts": [names[index] for index in columns.text],
+        "texts": [names[index] for index in columns.text] or ["text"],
         "weight": None if columns.weight is None else names[columns.weight],
     }
 

@@ -74,7 +74,9 @@ def test_it_equals_scikit_learn_on_the_same_terms_and_weights(settings, classifi
 
 
 def test_every_setting_is_a_parameter_with_the_same_default():
-    assert NaiveBayesClassifier().get_params() == {each.name: each.default for each in SETTINGS} | {"tune": False}
+    assert NaiveBayesClassifier().get_params() == {
+        each.name: each.default for each in SETTINGS if each.name != "features"
+    } | {"tune": False}
 
 
 def test_the_parameters_reach_the_model():

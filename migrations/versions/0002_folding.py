@@ -1,4 +1,4 @@
-"""A model's `origin` and `coefficients`, and the settings `folding` and `costs`.
+"""A model's `origin` and `coefficients`, and the settings `folding`, `costs` and `features`.
 
 Models that exist get the folding `basic`, which gives the terms they have.
 
@@ -25,7 +25,7 @@ INSERT INTO {schema}._table_facts
     FROM {schema}._followed_tables
     WHERE missed_writes OR model_id IN (SELECT model_id FROM {schema}._queued_changes WHERE kind = 'missed');
 ALTER TABLE {schema}._followed_tables DROP unique_ids, DROP missed_writes,
-    ADD wait float8 NOT NULL DEFAULT 1,
+    ADD wait float8 NOT NULL DEFAULT 1, ADD text_keys text[],
     ADD formats text[] NOT NULL DEFAULT ARRAY[
         current_setting('TimeZone'), current_setting('DateStyle'), current_setting('IntervalStyle'),
         current_setting('extra_float_digits'), current_setting('bytea_output'), current_setting('lc_monetary')],
@@ -49,6 +49,7 @@ _ADDED = {
     "cost_truths": ("TEXT[]", "ARRAY(VARCHAR)", None),
     "cost_answers": ("TEXT[]", "ARRAY(VARCHAR)", None),
     "cost_values": ("FLOAT8[]", "ARRAY(DOUBLE)", None),
+    "features": ("TEXT", "VARCHAR", "'none'"),
 }
 """The last columns of `_models`: each one's type, its type on Trino, and the value for the models that exist."""
 

@@ -105,6 +105,8 @@ labelled_source = together(source, table, query, id_and_text, label, weight, _no
 
 
 def _setting(setting: Setting) -> Decorator:
+    if setting.name == "features":
+        return click.option("--feature", "features", metavar="COLUMN[:KIND]", multiple=True, help=setting.help)
     return click.option(
         "--" + setting.name.replace("_", "-"),
         type=click.Choice(setting.choices) if 0 < len(setting.choices) <= 4 else setting.type,

@@ -3,7 +3,7 @@
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ lazy import pyarrow as pa
 from nbsql.errors import DatabaseError, SettingError
 from nbsql.io.readers.columns import Columns
 from nbsql.io.readers.rows import Rows
-from nbsql.sql.dialect import Definition
+from nbsql.sql.dialect import Definition, Dialect
 
 type Row = dict[str, Any]
 type Access = Literal["read", "write", "create"]
@@ -238,9 +238,18 @@ def numbered(source: InDatabase) -> str:
     return f"(\n{source.query}\n) AS given ({columns})"
 
 
-def joined_text(columns: Sequence[int]) -> str:
-    texts = [f"CAST(c{index} AS VARCHAR)" for index in columns]
-    return texts[0] if len(texts) == 1 else f"concat_ws(chr(10), {', '.join(texts)})"
+def joined_text(columns: Columns, dialect: Dialect) -> str:
+    """SQL for a row's text or, with features, for the JSON object that takes its place."""
+    texts = [f"CAST(c{index} AS VARCHAR)" for index in columns.text]
+    text = texts[0] if len(texts) == 1 else f"concat_ws(chr(10), {', '.join(texts)})"
+    if not columns.features:
+        return text
+    values = {name: dialect.spellings["text_of"].format(f"c{index}") for name, index in columns.features.items()}
+    fields = [
+        dialect.quote_text(f'"{name}":') + " || " + dialect.spellings["json_string"].format(f"coalesce({value}, '')")
+        for name, value in sorted((values | ({"text": text} if texts else {})).items())
+    ]
+    return "'{' || " + " || ',' || ".join(fields) + " || '}'"
 
 
 def id_mode(source: Source) -> str:

@@ -6,7 +6,7 @@ from itertools import chain
 
 from nbsql.engines.base import Engine, Row, Session
 from nbsql.sql.model import lookup
-lazy from nbsql.in_memory.tokeniser import Tokeniser
+lazy from nbsql.in_memory.tokeniser import tokeniser_of
 lazy from nbsql.in_memory.weights import Weights
 
 _MOST_MODELS = 16
@@ -48,7 +48,7 @@ class LoadedModels:
             if (weights := seen.weights) is None:
                 seen.spent += self._terms_a_call
                 if texts is not None and seen.spent < _cost(seen):
-                    terms = {*chain.from_iterable(map(Tokeniser(seen.model).terms, filter(None, texts)))}
+                    terms = {*chain.from_iterable(map(tokeniser_of(seen.model).terms, filter(None, texts)))}
                 rows = session.view("label_weights", name), session.weights(name, terms)
         # After the session, so that a file is held no longer than it takes to read.
         weights = Weights(seen.model, *rows) if weights is None else weights
@@ -88,6 +88,14 @@ class LoadedModels:
                 return self.current(name)
         seen.spent = spent + self._terms_a_call
         return None
+
+    def features(self, name: str) -> str:
+        """The model's setting, which says what columns to read."""
+        seen, stamp = self._seen.get(name), self._engine.stamp()
+        if seen and stamp and seen.stamp == stamp:
+            return str(seen.model["features"])
+        with self._engine.session("read", one_statement=True) as session:
+            return str(session.run(lookup._model, model=name, for_scoring=False)[0]["features"])
 
     def clear(self) -> None:
         self._seen.clear()

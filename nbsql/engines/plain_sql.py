@@ -14,12 +14,13 @@ from nbsql.sql.scoring import join, ranking
 
 def plain_sql(dialect: Dialect, table: Callable[[str], str], model: Row, source: Source, options: Scoring) -> str:
     """It reads the settings as well as the weights when it runs, so it never goes stale."""
-    if not isinstance(source, InDatabase) or not source.columns.text or source.columns.id is None:
+    if not isinstance(source, InDatabase) or not source.columns.texts or source.columns.id is None:
         raise SettingError("the scoring query needs a table or a query with an id column and a text column")
     read_settings, settings = lookup.settings_when_read(model["model"])
     query = t"""
         WITH documents AS (
-            SELECT c{source.columns.id} AS position, {joined_text(source.columns.text)!s} AS text, {tokeniser.NO_TERMS}
+            SELECT c{source.columns.id} AS position, {joined_text(source.columns, dialect)!s} AS text,
+                {tokeniser.NO_TERMS}
             FROM {slot("stage", "source")!s}
         ), {read_settings}, terms AS (
             {dialect.occurrences(t"documents", settings, sa.false())}

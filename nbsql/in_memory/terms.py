@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nbsql.in_memory.tokeniser import ASCII_SPACED, Tokeniser, folded
+from nbsql.in_memory.tokeniser import ASCII_SPACED, RowTokeniser, Tokeniser, folded
 from nbsql.sql.model import characters
 from nbsql.sql.model.tokeniser import LONGEST_WORD
 
@@ -77,6 +77,11 @@ class Found(NamedTuple):
 
 def found_in(texts: pa.Array, tokeniser: Tokeniser) -> Iterator[Found]:
     """The words, the runs of each length, and the pieces of words. No term is in two of these."""
+    if isinstance(tokeniser, RowTokeniser):
+        listed = [tokeniser.terms(row or "") for row in texts.to_pylist()]
+        terms = pa.array(listed, pa.large_list(pa.large_string())).values.dictionary_encode()
+        yield Found(parents([*map(len, listed)]), terms.indices.to_numpy(), terms.dictionary)
+        return
     lists = _words(texts, tokeniser.folding)
     encoded = lists.values.dictionary_encode()
     rows, numbers, words = parents(np.diff(lists.offsets.to_numpy())), encoded.indices.to_numpy(), encoded.dictionary

@@ -1,13 +1,17 @@
 """The tokeniser of `sql.model.tokeniser` in Python, for one text. It makes the same terms, character for character."""
 
+import json
 import re
 import unicodedata
+from bisect import bisect_right
 from collections.abc import Callable, Mapping
 from functools import cache
 from itertools import pairwise
 from typing import Any
 
-from nbsql.sql.model import characters
+from nbsql.errors import SourceError
+from nbsql.settings import features_in
+from nbsql.sql.model import characters, features
 from nbsql.sql.model.characters import BARRIER
 from nbsql.sql.model.tokeniser import LONGEST_RUN_OF_MARKS, LONGEST_WORD
 
@@ -88,3 +92,46 @@ class Tokeniser:
     def pieces(self, word: str) -> list[str]:
         padded = f"_{word}_"
         return [f"#{padded[at : at + n]}" for n in self.piece_sizes for at in range(len(padded) - n + 1)]
+
+
+_BOUNDS = [*map(float, features.BOUNDS)]
+_NUMBERS_AS_WRITTEN = json.JSONDecoder(parse_int=str, parse_float=str)
+
+
+class RowTokeniser(Tokeniser):
+    """For a model with features: see `sql.model.features`."""
+
+    def __init__(self, settings: Mapping[str, Any]) -> None:
+        super().__init__(settings)
+        self._features, self._kinds = settings["features"], features_in(settings["features"])
+
+    def terms(self, text: str) -> list[str]:
+        if not text:
+            return []
+        try:
+            row = _NUMBERS_AS_WRITTEN.decode(text)
+        except ValueError, RecursionError:
+            row = None
+        terms: list[str] = []
+        for name, kind in self._kinds.items():
+            if not isinstance(row, dict) or name not in row:
+                raise SourceError(features.lacking(name, self._features))
+            value = "" if row[name] is None else row[name] if isinstance(row[name], str) else json.dumps(row[name])
+            if kind == "text":
+                words = super().terms(value)
+                terms += words if name == "text" else [f"{name}: {word}" for word in words]
+            elif value := value.strip(" ")[: features.LONGEST_CATEGORY]:
+                terms.append(f"{name} = {_single_term(value, kind)}")
+        return terms
+
+
+def _single_term(value: str, kind: str) -> str:
+    if kind == "number" and re.fullmatch(features.NUMBER, value):
+        place = bisect_right(_BOUNDS, abs(number := float(value)))
+        low, high = features.BOUNDS[place - 1 : place + 1]
+        return f"{low} to {high}" if number > 0 else f"-{high} to -{low}" if number < 0 else "0"
+    return value.partition(".")[0] if re.fullmatch(features.WHOLE_NUMBER, value) else value
+
+
+def tokeniser_of(model: Mapping[str, Any]) -> Tokeniser:
+    return Tokeniser(model) if model["features"] == "none" else RowTokeniser(model)

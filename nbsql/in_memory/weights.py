@@ -13,7 +13,7 @@ from scipy import sparse
 from nbsql.in_memory import counts
 from nbsql.in_memory.terms import Array
 from nbsql.in_memory.threads import in_pieces
-from nbsql.in_memory.tokeniser import Tokeniser
+from nbsql.in_memory.tokeniser import tokeniser_of
 from nbsql.sql.model.blend import DAMPING, SCALE_EXPONENT
 from nbsql.sql.model.tables import COSTS
 from nbsql.sql.scoring.ranking import ROUNDING, TIE
@@ -35,7 +35,7 @@ class Weights:
     def __init__(self, model: Mapping[str, Any], labels: list[dict[str, Any]], weights: pa.Table) -> None:
         """From the model's row, and its rows in the views `label_weights` and `weights`."""
         self.model = model
-        self._tokeniser = Tokeniser(model)
+        self._tokeniser = tokeniser_of(model)
         labels = sorted(labels, key=lambda row: row["label"])
         self._labels = pa.array([row["label"] for row in labels], pa.string())
         self._typed_labels = [parsed(row["label"], model["label_type"]) for row in labels]

@@ -30,6 +30,7 @@ class Dialect(Compiler):
             "fence": "",
             "from_index": "({0})[{1}:]",
             "in_byte_order": "{0}",
+            "json_string": "CAST(to_json({0}) AS VARCHAR)",
             "looked_up": "{0}",
             "not_materialized": " NOT MATERIALIZED",
             "of_document": "array_agg({0}) FILTER (WHERE {1}) OVER (PARTITION BY position)",
@@ -39,7 +40,9 @@ class Dialect(Compiler):
             "split": "string_to_array({0}, {1})",
             "staleness": "CAST(NULL AS VARCHAR)",
             "term_and_count": "term, count",
+            "text_of": "CAST({0} AS VARCHAR)",
             "warn_if_stale": "true",
+            "width_bucket": "width_bucket({0}, {1})",
         }
     )
     """Besides the plain ones:
@@ -49,6 +52,8 @@ class Dialect(Compiler):
     `map_characters` replaces in {0} each character of the class {2} that {1} has. The table {3} is written as
     ``a=b|c=d|``. An engine that has NFKC uses that, with the exceptions in the much shorter table {4}.
     `json_cells` is a query of the two keys and the number of each cell in an object of objects.
+    `json_field` is the value, as text, of the key {1} in the object {0}. Without that key, it fails with the words {2}.
+    `width_bucket` counts the rising bounds {1} that are at most {0}.
     `of_document` lists {0} over a document's rows, and need not where {1} is false.
     `stated_costs` sums (cost − 1) × odds over the mistakes {3}, {4}, {5} that answer {0}; labels {1} have odds {2}.
     """

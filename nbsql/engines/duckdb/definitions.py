@@ -13,7 +13,7 @@ from nbsql.engines.duckdb.dialect import DIALECT
 from nbsql.engines.duckdb.scoring import SEEMS_LARGE, shortlist
 from nbsql.sql.compiler.expressions import BOOLEAN, DOUBLE, INTEGER, TEXT, Expr, Record, Spelled, Sql, column
 from nbsql.sql.compiler.templates import declared, slot
-from nbsql.sql.model import lookup, tokeniser
+from nbsql.sql.model import features, lookup, tokeniser
 from nbsql.sql.model.views import VIEWS, WEIGHTS
 from nbsql.sql.scoring import join, one_text, ranking, wide
 from nbsql.sql.scoring.wide import Wide
@@ -65,6 +65,7 @@ def _predict() -> Template:
             )
         ) WHERE nbsql_model = CAST(the_model AS TEXT)
             AND CASE WHEN strlen({text}) <= {_SEARCHED_BYTES} AND {Spelled("is_ascii", BOOLEAN, text)}
+                    AND NOT contains({text}, '{{')
                 THEN contains(lower({text}), regexp_extract(nbsql_term, '[^#_ ]*')) ELSE true END
         )) AS known"""
     rows = t"""
@@ -78,17 +79,23 @@ def _predict_query() -> Template:
     """A macro that is called for each row carries that row's text through every join. This one does not."""
     scorer = Wide(one_block=False, many_documents=True, width=_WIDTH)
     needed = t"{WEIGHTS} JOIN labels USING (model, label) WHERE {_THIS_MODEL} AND term IN (SELECT term FROM terms)"
+    has_features = features.are_used(_MODEL)
     found = t"(FROM terms UNION ALL ({SEEMS_LARGE})) AS found"
     known_terms = t"({join.valued(found, _MODEL)}) AS found JOIN wide_weights USING (term)"
     rows = t"""
         WITH documents AS (
-            SELECT row_number() OVER () AS position, CASE WHEN text_first THEN c1 ELSE c0 END AS id,
-                CASE WHEN text_first THEN c0 ELSE c1 END AS text, {tokeniser.NO_TERMS}
+            SELECT row_number() OVER () AS position,
+                CASE WHEN whole IS NOT NULL THEN whole ->> 'id' WHEN text_first THEN c1 ELSE c0 END AS id,
+                coalesce(whole, CASE WHEN text_first THEN c0 ELSE c1 END) AS text, {tokeniser.NO_TERMS}
             FROM (
-                SELECT CAST(c0 AS TEXT) AS c0, CAST(c1 AS TEXT) AS c1
-                FROM (SELECT *, NULL FROM query(the_query)) AS given (c0, c1)
+                SELECT CAST(whole AS TEXT) AS whole, CAST(c0 AS TEXT) AS c0, CAST(c1 AS TEXT) AS c1
+                FROM (
+                    SELECT CASE WHEN {has_features} THEN to_json(nbsql_row) END, *, NULL
+                    FROM query(the_query) AS nbsql_row
+                ) AS given (whole, c0, c1)
             ), (
-                SELECT CASE len(names) WHEN 1 THEN true WHEN 2 THEN names[1] = 'text' OR names[2] = 'id'
+                SELECT CASE WHEN len(names) = 1 OR {has_features} THEN true
+                    WHEN len(names) = 2 THEN names[1] = 'text' OR names[2] = 'id'
                     ELSE error('the query must give two columns: id, text') END AS text_first
                 FROM (
                     SELECT json_keys(lower(to_json(no_row))) AS names

@@ -14,11 +14,11 @@ from nbsql.sql.model import tokeniser
 _LONG_LIST = 30
 
 
-def _counted_in_place(lists: Template) -> Template:
+def _counted_in_place(lists: Template, keys: str = "position") -> Template:
     """Each text's `terms` are counted within its row, which is faster than GROUP BY for all but long texts."""
     return t"""
-        SELECT position, unnest(map_keys(counted)) AS term, CAST(unnest(map_values(counted)) AS INTEGER) AS count
-        FROM (SELECT position, list_histogram(terms) AS counted FROM ({lists}) AS lists) AS histograms"""
+        SELECT {keys!s}, unnest(map_keys(counted)) AS term, CAST(unnest(map_values(counted)) AS INTEGER) AS count
+        FROM (SELECT {keys!s}, list_histogram(terms) AS counted FROM ({lists}) AS lists) AS histograms"""
 
 
 class DuckDialect(Dialect):
@@ -47,6 +47,10 @@ class DuckDialect(Dialect):
             "SELECT truths.key, cells.key, CAST(cells.value AS DOUBLE) "
             "FROM json_each({0}) AS truths, json_each(truths.value) AS cells"
         ),
+        "json_field": (
+            "CASE WHEN CASE WHEN json_valid({0}) THEN json_exists({0}, '$.\"' || {1} || '\"') END "
+            "THEN json_extract_string({0}, '$.\"' || {1} || '\"') WHEN {0} IS NOT NULL THEN error({2}) END"
+        ),
         "json_keys": "json_keys({0})",
         "json_numbers": "CAST(json_extract_string({0}, '$.*') AS DOUBLE[])",
         # No replacement has 20 characters, and splitting all the rest of the table would take ten times as long.
@@ -68,6 +72,7 @@ class DuckDialect(Dialect):
         ),
         "unicode_lower": "lower({0})",
         "wanted_words": "list_filter({0}, lambda w: length(w) BETWEEN 1 AND {1} AND NOT list_contains({2}, w))",
+        "width_bucket": "len(list_filter({1}, lambda bound: bound <= {0}))",
         "words_with_pairs": (
             "flatten(list_transform(regexp_extract_all({0}, {1}), lambda w: "
             "CASE WHEN length(w) > 2 AND regexp_matches(w, {2}) THEN "
@@ -83,9 +88,8 @@ class DuckDialect(Dialect):
 
     def ngram_occurrences(self, documents: Template, settings: Record) -> Template:
         ngrams = tokeniser.ngrams(documents, settings)
-        return _counted_in_place(
-            t"SELECT position, flatten(list(term)) AS terms FROM ({ngrams}) AS ngrams GROUP BY position"
-        )
+        lists = t"SELECT position, prefix, flatten(list(term)) AS terms FROM ({ngrams}) AS ngrams GROUP BY ALL"
+        return t"SELECT position, prefix || term AS term, count FROM ({_counted_in_place(lists, 'position, prefix')})"
 
     def store_occurrences(self, routine: Routine, documents: Template, model: Record, has_terms: Expr) -> None:
         with routine.when(has_terms):

@@ -18,7 +18,7 @@ from nbsql.sql.compiler.steps import Append, Change, Give, Step, Tokenise
 from nbsql.sql.compiler.templates import Query
 from nbsql.sql.model.tables import OCCURRENCES
 lazy from nbsql.in_memory import terms, threads
-lazy from nbsql.in_memory.tokeniser import Tokeniser
+lazy from nbsql.in_memory.tokeniser import tokeniser_of
 
 _BATCH_BYTES, _PART_BYTES = 2**22, 2**26
 """How much of a source a branch of a UNION takes, and how much Python holds at a time."""
@@ -134,7 +134,7 @@ class DuckRunner(Runner):
         if not isinstance(step, Tokenise):
             return super()._step(step)
         [model], self.has_written = self.rows(step.model), True
-        tokenised = partial(terms.occurrences, tokeniser=Tokeniser(model))
+        tokenised = partial(terms.occurrences, tokeniser=tokeniser_of(model))
         for part in self.parts():
             texts = self.filled(compiled(step.texts, branches.MARKING), {"source": part})
             documents = self.arrow(f"SELECT position, text FROM {texts}").to_batches()

@@ -87,9 +87,9 @@ def _stage_query(runner: DuckRunner, source: InDatabase) -> Staged:
         content = f"CAST(NULL AS TEXT) AS text, {listed} AS terms, list_transform({listed}, lambda t: 1) AS counts"
         query = f"SELECT {common}, {content} FROM {numbered(source)}"
     else:
-        query = f"SELECT {common}, {joined_text(columns.text)} AS text, {_NO_TERMS} FROM {numbered(source)}"
+        query = f"SELECT {common}, {joined_text(columns, DIALECT)} AS text, {_NO_TERMS} FROM {numbered(source)}"
     runner.stages["source"] = runner.stage(
         "source",
         f"SELECT row_number() OVER () AS position, *, {_SIZE}, CAST(NULL AS BIGINT) AS given_digest FROM ({query})",
     )
-    return Staged(not columns.text, value_type(columns.id), value_type(columns.label))
+    return Staged(not columns.texts, value_type(columns.id), value_type(columns.label))

@@ -47,6 +47,7 @@ class PostgresDialect(Dialect):
             "SELECT rows.key, cells.key, CAST(cells.value AS float8) "
             "FROM json_each(CAST({0} AS JSON)) AS rows, json_each_text(rows.value) AS cells"
         ),
+        "json_field": SCHEMA + "._json_field({0}, {1}, {2})",
         "json_keys": "(SELECT array_agg(key) FROM json_each_text(CAST({0} AS JSON)))",
         "json_numbers": "(SELECT array_agg(CAST(value AS DOUBLE PRECISION)) FROM json_each_text(CAST({0} AS JSON)))",
         "map_characters": SCHEMA + "._map_characters({0}, {2}, {4})",

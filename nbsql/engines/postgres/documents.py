@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from nbsql.sql.compiler.expressions import BOOLEAN, INTEGERS, TEXT, TEXTS, Record, Spelled, column
 from nbsql.sql.compiler.templates import query, slot
 from nbsql.sql.dialect import Routine
-from nbsql.sql.model import tokeniser
+from nbsql.sql.model import features, tokeniser
 from nbsql.sql.model.tables import MODELS
 
 SCHEMA = slot("schema", "")
@@ -35,7 +35,10 @@ def _other_terms(routine: Routine) -> None:
 
     with routine.when(given.is_not(None)):
         give(tokeniser.given_occurrences(t"(SELECT 1 AS position, {given} AS terms, {counts} AS counts) AS document"))
-    give(tokeniser.ngram_occurrences(t"(SELECT 1 AS position, {text} AS text) AS document", settings))
+    document = t"(SELECT 1 AS position, {text} AS text) AS document"
+    with routine.when(features.are_used(settings)):
+        give(tokeniser.ngram_occurrences(document, settings))
+    give(tokeniser.ngram_occurrences(document, settings.but(features="none")))
 
 
 def document_terms_body() -> Template:

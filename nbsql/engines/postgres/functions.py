@@ -14,6 +14,7 @@ from nbsql.sql.scoring import bulk, one_text, telling_terms
 from nbsql.sql.training import (
     checks,
     configuration,
+    feature_kinds,
     ids,
     labels,
     lifecycle,
@@ -73,6 +74,7 @@ _SECTIONS: dict[str, dict[Definition, str]] = {
     "Writing a source of any size, through temporary tables.": {
         write._write: _BULK,
         **dict.fromkeys((ids._with_ids, losses._loss, storage._store, stored_types._first_type), ""),
+        feature_kinds._with_kinds: "",
         labels._warn_of_labels: f"{_KEPT_PLANS} SET enable_seqscan = off",
     },
     "Whole models.": {

@@ -94,7 +94,7 @@ def _blanks() -> dict[str, str]:
         "tally_arrays": ", ".join(f"array_agg(counted.{name}) AS {name}" for name in metrics.TALLY),
         "tally_fields": ", ".join(f"tally.{name}" for name in metrics.TALLY),
         "scored": columns(DIALECT.routine(scoring._score_slice).returns),
-        "terms_by_slice": _by_slice("_terms_of_slice({}, $2, $3, $4, $5)"),
+        "terms_by_slice": _by_slice("_terms_of_slice({}, $2, $3, $4, $5, $6)"),
         "scored_by_slice": _by_slice("_score_slice({}, $2, $3, $4, all_weights)"),
     }
 

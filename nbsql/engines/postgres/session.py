@@ -130,7 +130,7 @@ class PostgresSession(Session):
             chosen["term"], chosen["count"] = source.term_and_count
         chosen |= {f"kept_{place}": index for place, index in enumerate(columns.keep)}
         named = {role: f"c{index}" for role, index in chosen.items() if index is not None}
-        named |= {"text": joined_text(columns.text)} if columns.text else {}
+        named |= {"text": joined_text(columns, DIALECT)} if columns.texts else {}
         named |= {"id": id} if id and "id" not in named else {}
         listed = ", ".join(f"{value} AS {quoted(role)}" for role, value in named.items())
         return f"SELECT {listed} FROM {numbered(source)}", [
@@ -181,7 +181,7 @@ class PostgresSession(Session):
             written |= {"id_type": source.id_type, "label_type": source.label_type}
             has_terms, arguments["position_name"] = source.has_terms, source.position_name
             few = len(first) == 1 and len(first[0]) <= FEW_ROWS and first[0].nbytes <= FEW_BYTES
-            if few and tune is None and arguments["verb"] not in ("sync", "replace"):
+            if few and tune is None and arguments["verb"] not in ("sync", "replace") and "features" not in arguments:
                 given = _as_json(first[0])
                 return self._noted(self._call, "_write_json", given, has_terms=has_terms, **written, **arguments), []
             self._copy(chain(first, source.batches))
@@ -189,7 +189,7 @@ class PostgresSession(Session):
             [staged] = self._call("_stage", *self._with_roles(source))
             self._stages.append("pg_temp.nbsql_source")
             written |= {"id_type": staged["id_type"], "label_type": staged["label_type"]}
-            has_terms = not source.columns.text
+            has_terms = not source.columns.texts
         report = self._noted(self._call, "_write_staged", has_terms=has_terms, **written, **arguments)
         if tune is None:
             return report, []

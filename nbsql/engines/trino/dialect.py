@@ -26,6 +26,11 @@ class TrinoDialect(Dialect):
         "epoch_milliseconds": "CAST(to_unixtime(current_timestamp) * 1000 AS BIGINT)",
         "from_index": "slice({0}, {1}, cardinality({0}))",
         "is_ascii": "(length(to_utf8({0})) = length({0}))",
+        "json_field": (
+            "CASE WHEN json_size({0}, '$[\"' || {1} || '\"]') IS NOT NULL "
+            "THEN json_extract_scalar({0}, '$[\"' || {1} || '\"]') WHEN {0} IS NOT NULL THEN fail({2}) END"
+        ),
+        "json_string": "json_format(CAST({0} AS JSON))",
         "map_characters": (
             "reduce(array_distinct(regexp_extract_all({1}, {2})), CAST({0} AS VARCHAR), "
             "(mapped, c) -> replace(mapped, c, coalesce(split_part(split_part({4}, c || '=', 2), '|', 1), "
@@ -48,6 +53,11 @@ class TrinoDialect(Dialect):
         "stated_costs": (
             "reduce(zip({3}, {4}, {5}), 0e0, (total, m) -> total + coalesce(IF(m[2] = {0}, "
             "(m[3] - 1) * element_at({2}, nullif(array_position({1}, m[1]), 0))), 0), total -> total)"
+        ),
+        # A double's own text is like 1.5E0.
+        "text_of": (
+            "IF(typeof({0}) IN ('double', 'real'), "
+            "json_format(CAST(try_cast(CAST({0} AS VARCHAR) AS DOUBLE) AS JSON)), CAST({0} AS VARCHAR))"
         ),
         "unicode_lower": f"translate(lower({{0}}), '{_NEW_CAPITALS}', '{_NEW_CAPITALS.lower()}')",
         "wanted_words": "filter({0}, w -> length(w) BETWEEN 1 AND {1} AND NOT contains({2}, w))",

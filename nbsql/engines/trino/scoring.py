@@ -9,6 +9,8 @@ from functools import cache
 from string.templatelib import Template
 
 from nbsql.engines.trino.dialect import DIALECT
+from nbsql.io.readers.values import as_object
+from nbsql.settings import features_in
 from nbsql.sql.compiler.expressions import Sql
 from nbsql.sql.model import tables
 from nbsql.sql.model.views import LABEL_WEIGHTS, WEIGHTS
@@ -20,20 +22,22 @@ from nbsql.sql.tuning import held_out, metrics
 BROADCAST = {"join_distribution_type": "BROADCAST", "join_reordering_strategy": "NONE"}
 """Every worker gets the weights. A join that is partitioned by term would send every "the" to one of them."""
 
-_PLACEHOLDER = "'0placeholder0of0a0document'"
+_PLACEHOLDER = "0placeholder0of0a0document"
 
 
-def paired(documents: str, key: str, carried: dict[str, tuple[str, str]]) -> str:
+def paired(documents: str, key: str, carried: dict[str, tuple[str, str]], features: str) -> str:
     """The stage `source` for these queries. `carried` has the value and type of each column that is to come along.
 
     A document is followed by a placeholder of one word, whose `position` holds those columns. So a document
     with no terms is still there after tokenising, and the terms of a real one travel with only its key.
     """
+    names = features_in(features)
+    text = DIALECT.quote_text(as_object((name, _PLACEHOLDER) for name in names) if names else _PLACEHOLDER)
     fields = ", ".join(f"{name} {kind}" for name, (_, kind) in carried.items())
     row = f"CAST(ROW({', '.join(value for value, _ in carried.values())}) AS ROW({fields}))"
     return (
-        f"(SELECT ROW(key, IF(is_real, NULL, carried)) AS position, IF(is_real, text, {_PLACEHOLDER}) AS text, "
-        f"IF(is_real, terms, ARRAY[{_PLACEHOLDER}]) AS terms, IF(is_real, counts, ARRAY[1]) AS counts "
+        f"(SELECT ROW(key, IF(is_real, NULL, carried)) AS position, IF(is_real, text, {text}) AS text, "
+        f"IF(is_real, terms, ARRAY['{_PLACEHOLDER}']) AS terms, IF(is_real, counts, ARRAY[1]) AS counts "
         f"FROM (SELECT {key} AS key, {row} AS carried, text, terms, counts FROM ({documents})) "
         "CROSS JOIN UNNEST(ARRAY[true, false]) AS pair (is_real))"
     )

@@ -111,11 +111,16 @@ class TrinoSession(RunSession[TrinoRunner]):
         self._runner.claim(arguments["model"])
         return super().write(source, tune, **arguments)
 
+    def _start(self, model: str, scoring: Scoring) -> Row:
+        stored = super()._start(model, scoring)
+        self._features: str = stored["features"]
+        return stored
+
     def _scoring(self, documents: str, has_terms: bool, key: str, carried: list[str], query: Sql) -> str:
         types = dict(self.describe(documents)) if set(carried) - {"actual"} else {}
         columns = {name: (name, types.get(name, "VARCHAR")) for name in carried} or {"nothing": ("0", "INTEGER")}
         self._runner.bind("source", SOURCE_TYPES, {"has_terms": has_terms})
-        self._runner.stages["source"] = bulk.paired(documents, key, columns)
+        self._runner.stages["source"] = bulk.paired(documents, key, columns, self._features)
         return self._runner.sql(query)
 
     def predict(self, model: str, source: Source, scoring: Scoring) -> Iterator[pa.Table]:

@@ -111,8 +111,8 @@ def of_query(runner: TrinoRunner, source: InDatabase) -> tuple[str, Staged]:
         content = f"{listed} AS terms, transform({listed}, term -> 1) AS counts"
         query = f"SELECT {common}, {no_text}, {content} FROM {numbered(source)}"
     else:
-        query = f"SELECT {common}, {joined_text(columns.text)} AS text, {_NO_TERMS} FROM {numbered(source)}"
-    staged = Staged(not columns.text, value_type(columns.id), value_type(columns.label))
+        query = f"SELECT {common}, {joined_text(columns, DIALECT)} AS text, {_NO_TERMS} FROM {numbered(source)}"
+    staged = Staged(not columns.texts, value_type(columns.id), value_type(columns.label))
     return f"SELECT *, {_DIGEST} AS digest FROM ({query})", staged
 
 

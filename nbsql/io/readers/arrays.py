@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nbsql.io.readers.chunks import Values
-from nbsql.io.readers.values import as_list, is_list, plain, spell
+from nbsql.io.readers.values import as_list, as_object, is_list, plain, spell
 from nbsql.value_types import ValueType
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
@@ -35,16 +35,22 @@ def offsets(strings: pa.Array) -> memoryview:
     return memoryview(strings.buffers()[1])[strings.offset * 8 : (strings.offset + len(strings) + 1) * 8].cast("q")
 
 
-def text_array(columns: list[Values]) -> pa.Array:
+def text_array(columns: list[Values], role: str = "text") -> pa.Array:
     joined = None
     for values in columns:
-        texts, _ = _strings(values, "text")
+        texts, _ = _strings(values, role)
         if _holds_nul(texts):
             texts = pc.replace_substring(texts, "\0", " ")
         if joined is not None:
             texts = pc.coalesce(pc.binary_join_element_wise(joined, texts, _NEWLINE), joined, texts)
         joined = texts
     return joined
+
+
+def object_array(fields: Mapping[str, list[Values]]) -> pa.Array:
+    """The documents of a model with features, from the columns of each key."""
+    texts = [text_array(columns, name).to_pylist() for name, columns in fields.items()]
+    return pa.array([as_object(zip(fields, row, strict=True)) for row in zip(*texts, strict=True)], pa.large_string())
 
 
 def key_array(values: Values, role: str, *, trim: bool = False) -> tuple[pa.Array, set[ValueType], bool]:

@@ -71,6 +71,7 @@ class BatchBuilder:
         if self.is_empty:
             rows.has_ids, rows.ids_named = has_ids, "id" in self._parallels or columns.ids_named
             rows.has_terms = columns.terms is not None
+            rows.has_text = bool(columns.text) or not columns.features
             rows.position_name = "position" if file else reader.unit
             rows.kept = [reader.names[index] for index in columns.keep]
         if file:
@@ -117,7 +118,10 @@ class BatchBuilder:
             "label": self._keys("label", values("label", columns.label), count, trim=trim),
             "weight": pa.nulls(count, pa.float64()) if weights is None else arrays.weight_array(weights),
         }
-        if columns.terms is None:
+        if columns.features:
+            keys = {name: [index] for name, index in columns.features.items()} | {"text": columns.text}
+            fields["text"] = arrays.object_array({k: [chunk.values[i] for i in v] for k, v in keys.items() if v})
+        elif columns.terms is None:
             fields["text"] = arrays.text_array([chunk.values[index] for index in columns.text])
         else:
             fields["terms"], fields["counts"] = arrays.term_arrays(chunk.values[columns.terms])

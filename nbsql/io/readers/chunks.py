@@ -34,6 +34,7 @@ class Request:
     weight: Column | None = None
     terms: Column | bool | None = None
     keep: Column | Sequence[Column] | None = None
+    features: Sequence[str] = ()
     encoding: str | None = None
     delimiter: str | None = None
     header: bool = True
@@ -44,6 +45,7 @@ class Request:
     @property
     def named_columns(self) -> list[Column]:
         columns = [self.id, *listed(self.text), self.label, self.weight, self.terms, *listed(self.keep)]
+        columns += [name for name in self.features if name != "text"]
         return [column for column in columns if column is not None and not isinstance(column, bool)]
 
     @property
@@ -52,7 +54,7 @@ class Request:
         return "terms" if self.terms is True else "text"
 
     def choose(self, names: Sequence[str]) -> Columns:
-        roles = ("labelled", "id", "text", "label", "weight", "terms", "keep")
+        roles = ("labelled", "id", "text", "label", "weight", "terms", "keep", "features")
         return choose_columns(names, **{role: getattr(self, role) for role in roles})
 
     def allow_only(self, *options: str, source: str) -> None:

@@ -25,14 +25,20 @@ class Columns:
     weight: int | None = None
     terms: int | None = None
     keep: list[int] = field(default_factory=list)
+    features: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def texts(self) -> list[int]:
+        """Those that are tokenised."""
+        return [*self.text, *self.features.values()]
 
     @property
     def documents(self) -> list[int]:
-        return self.text if self.terms is None else [self.terms]
+        return self.texts if self.terms is None else [self.terms]
 
     @property
     def used(self) -> list[int]:
-        indexes = {self.id, self.label, self.weight, self.terms, *self.text, *self.keep}
+        indexes = {self.id, self.label, self.weight, self.terms, *self.texts, *self.keep}
         return sorted(index for index in indexes if index is not None)
 
 
@@ -46,19 +52,27 @@ def choose_columns(
     weight: Column | None = None,
     terms: Column | bool | None = None,
     keep: Column | Sequence[Column] | None = (),
+    features: Sequence[str] = (),
 ) -> Columns:
     """Find the columns that the caller named. Those named `id`, `text` and `label` are the defaults.
 
     ``id=False`` ignores any id column, and ``terms=True`` looks for a column named ``terms``.
+    With features, a text is needed only if ``text`` is among them.
     """
     has_terms = terms is not None and terms is not False
     if has_terms and listed(text):
         raise SourceError("Name either a text column or a terms column, not both.")
-    texts = [] if has_terms else [_require(names, column, "text") for column in listed(text) or ["text"]]
+    if has_terms and features:
+        raise SourceError("Features cannot go with your own terms.")
+    further = {name: _require(names, name, "feature") for name in features if name != "text"}
+    lacks_text = further and not listed(text) and "text" not in features and find_column(names, "text") is None
+    texts = [] if has_terms or lacks_text else [_require(names, column, "text") for column in listed(text) or ["text"]]
     terms_index = _require(names, "terms" if terms is True else terms, "terms") if has_terms else None
     label_index = _require(names, "label" if label is None else label, "label") if labelled else None
     if label_index is not None and label_index in (*texts, terms_index):
         raise SourceError(f"The column {names[label_index]!r} cannot be both the text and the label.")
+    if label_index in further.values():
+        raise SourceError(f"The column {names[label_index or 0]!r} cannot be both a feature and the label.")
 
     id_index = None
     if id is not False:
@@ -71,6 +85,7 @@ def choose_columns(
         weight=None if weight is None else _require(names, weight, "weight"),
         terms=terms_index,
         keep=[_require(names, column, "keep") for column in listed(keep)],
+        features=further,
     )
 
 
@@ -110,6 +125,8 @@ def _require(names: Sequence[str], column: Any, role: str) -> int:
         found = ", ".join(repr(name[:_LONGEST_NAME_LISTED]) for name in names[:_MOST_NAMES_LISTED]) or "none"
         if len(names) > _MOST_NAMES_LISTED:
             found += f" and {len(names) - _MOST_NAMES_LISTED} more"
+        if role == "feature":
+            raise SourceError(f"There is no column {column!r}, which is a feature. Columns found: {found}.")
         option = "terms=" if role == "terms" else f"--{role} (in Python, {role}=)"
         raise SourceError(
             f"There is no column {column!r}. Columns found: {found}. Give {option} a name, or a position from 1."

@@ -33,6 +33,8 @@ class Rows:
     ids_named: bool = False
     """The caller chose the id column, so its ids may replace trained documents."""
     has_terms: bool = False
+    has_text: bool = True
+    """False where the documents are only features."""
     id_type: ValueType = "text"
     label_type: ValueType = "text"
     position_name: str = "row"

@@ -1,5 +1,6 @@
 """Ids and labels to the text in which they are stored, and back."""
 
+import json
 import sys
 from collections.abc import Iterable
 from datetime import date, datetime, time, timedelta
@@ -54,6 +55,14 @@ def spell(value: Any) -> tuple[str, ValueType]:
     if isinstance(value, UUID):
         return str(value), "uuid"
     raise TypeError(type(value).__name__)
+
+
+_COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=True)
+
+
+def as_object(fields: Iterable[tuple[str, str | None]]) -> str:
+    """A document of a model with features, spelled as the engines spell it, so that its digest is the same."""
+    return _COMPACT.encode({name: value or "" for name, value in fields})
 
 
 def typed(stored: pa.Array | pa.ChunkedArray | Iterable[str | None], value_type: ValueType) -> pa.Array:

@@ -20,6 +20,7 @@ from string.templatelib import Template
 import sqlalchemy as sa
 
 from nbsql.sql.compiler.expressions import DOUBLE, INTEGER, Expr, Record, by_settings, column, element, ln
+from nbsql.sql.model import features
 
 _n_ck, _N_c, _T_c, _T, _K, _r, _p, _q, _focus, _rarity, _trust = (
     column(name, DOUBLE) for name in ("n_ck", "N_c", "T_c", "T", "K", "r", "p", "q", "focus", "rarity", "trust")
@@ -42,6 +43,7 @@ LABEL_FORMS = (ln(1 + _T_c), ln(1 + _K * sa.func.coalesce(_T_c / sa.func.nullif(
 
 KINDS = ("word", "run of words", "piece of a word")
 KIND = t"CASE WHEN substr(term, 1, 1) = '#' THEN 2 WHEN strpos(term, ' ') > 0 THEN 1 ELSE 0 END"
+"""Each feature is a further kind. The first is 4, since the coefficients of the `LABEL_FORMS` are in the place of 3."""
 
 DEFAULT = [
     *(0.0, 7.0, 1.5, 0.0, 0.0, 14.0, 3.0, 0.0),
@@ -76,22 +78,25 @@ def measures(settings: Record) -> Template:
     entropy = by_settings((is_chosen(settings), t"n_ck / T_c * ln(n_ck / T_c)"), otherwise=sa.null())
     rates, df_k = t"sum(n_ck / T_c) OVER labels", t"sum(df_ck) OVER labels"
     return t"""
-        {KIND} AS kind,
+        coalesce({len(KINDS)} + {features.place_of_term(settings)}, {KIND}) AS kind,
         n_ck / T_c AS r, n_ck / T_c / {rates} AS p, n_ck / sum(n_ck) OVER labels AS q,
         1 + (sum({entropy}) OVER labels / {rates} - ln({rates})) / ln(greatest(K, 2)) AS focus,
         1 + ln((1 + N) / (1 + {df_k})) AS rarity, {df_k} / ({df_k} + 2) AS trust"""
 
 
-def _weighed(forms: tuple[Expr, ...], settings: Record, before: Expr | int) -> Expr:
-    return reduce(add, (element(settings.coefficients, before + j) * form for j, form in enumerate(forms, start=1)))
+def _weighed(forms: tuple[Expr, ...], coefficients: list[Expr]) -> Expr:
+    return reduce(add, (beta * form for beta, form in zip(coefficients, forms, strict=True)))
 
 
-def weight(settings: Record) -> Expr:
-    return _weighed(FORMS, settings, len(FORMS) * column("kind", INTEGER))
+def weight(settings: Record, forms: tuple[Expr, ...] = FORMS) -> Expr:
+    """Until a feature has coefficients of its own, its terms are weighed as words are by default."""
+    own = [element(settings.coefficients, len(FORMS) * column("kind", INTEGER) + j + 1) for j in range(len(FORMS))]
+    return _weighed(forms, [sa.func.coalesce(*pair, type_=DOUBLE) for pair in zip(own, DEFAULT, strict=False)])
 
 
 def label_weight(settings: Record) -> Expr:
-    return _weighed(LABEL_FORMS, settings, len(FORMS) * len(KINDS))
+    first = len(FORMS) * len(KINDS) + 1
+    return _weighed(LABEL_FORMS, [element(settings.coefficients, first + j) for j in range(len(LABEL_FORMS))])
 
 
 def scale(squares: Expr) -> Expr:

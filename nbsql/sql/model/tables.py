@@ -47,6 +47,7 @@ MODELS = Table(
         "coefficients": DOUBLES,
         "costs": TEXT,
         **COSTS,
+        "features": TEXT,
     },
 )
 

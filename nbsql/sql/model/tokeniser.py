@@ -23,7 +23,7 @@ from nbsql.sql.compiler.expressions import (
     message,
 )
 from nbsql.sql.compiler.templates import Unnested
-from nbsql.sql.model import characters
+from nbsql.sql.model import characters, features
 from nbsql.sql.model.characters import BARRIER
 
 TOKENIZER_VERSION = 1
@@ -100,7 +100,7 @@ def wanted_words(text: Expr, stop_words: Expr, folding: Expr) -> Expr:
 def single_words(settings: Record) -> Expr:
     """Whether the terms are just the words, which is the fast path."""
     no_stop_words = Spelled("cardinality", BIGINT, settings.stop_words) == 0
-    return sa.and_(settings.ngrams == 1, settings.char_ngrams == "0", no_stop_words)
+    return sa.and_(settings.ngrams == 1, settings.char_ngrams == "0", no_stop_words, ~features.are_used(settings))
 
 
 def is_short_enough(word: Expr) -> Expr:
@@ -121,36 +121,40 @@ def word_occurrences(documents: Template, settings: Record) -> Template:
 def ngrams(documents: Template, settings: Record) -> Template:
     """Runs of words joined by spaces, and pieces of ``_word_`` marked by ``#``, after stop words have gone.
 
-    A row for each word, with the array `term` of those that start there.
+    A row for each word, with the array `term` of those that start there, and the `prefix` of its column.
     """
     kept = wanted_words(column("text", TEXT), column("stop_words", TEXTS), settings.folding)
+    is_whole = features.if_used(settings, features.IS_WHOLE, sa.false(), BOOLEAN)
     shifted = t"""
-        SELECT position, words AS word, {Spelled("from_index", TEXTS, t"words", 2)} AS second_word,
+        SELECT position, prefix, words AS word, {Spelled("from_index", TEXTS, t"words", 2)} AS second_word,
             {Spelled("from_index", TEXTS, t"words", 3)} AS third_word
         FROM (
-            SELECT position, {kept} AS words
-            FROM (SELECT position, text, {settings.stop_words} AS stop_words FROM {documents}) AS texts
+            SELECT position, prefix, CASE WHEN {is_whole} THEN ARRAY[text] ELSE {kept} END AS words
+            FROM (
+                SELECT *, {settings.stop_words} AS stop_words FROM {features.texts(documents, settings)}
+            ) AS texts
         ) AS kept"""
     sizes = settings.char_ngrams
     shortest, longest = (t"CAST(substr({sizes}, {at}, 1) AS {INTEGER})" for at in (1, t"length({sizes})"))
     return t"""
-        SELECT position, CASE WHEN {sizes} = '0' THEN runs
+        SELECT position, prefix, CASE WHEN {sizes} = '0' OR {is_whole} THEN runs
             ELSE runs || {Spelled("pieces", TEXTS, t"'_' || word || '_'", shortest, longest)} END AS term
         FROM (
-            SELECT position, word, ARRAY[
-                CASE WHEN {settings.ngrams} >= 1 THEN word END,
+            SELECT position, prefix, word, ARRAY[
+                CASE WHEN {settings.ngrams} >= 1 OR {is_whole} THEN word END,
                 CASE WHEN {settings.ngrams} >= 2 THEN word || ' ' || second_word END,
                 CASE WHEN {settings.ngrams} >= 3 THEN word || ' ' || second_word || ' ' || third_word END
             ] AS runs
-            FROM {Unnested(shifted, "position", "word, second_word, third_word")} AS words
+            FROM {Unnested(shifted, "position, prefix", "word, second_word, third_word")} AS words
         ) AS runs_of_words"""
 
 
 def ngram_occurrences(documents: Template, settings: Record) -> Template:
+    term = features.if_used(settings, t"prefix || term", t"term")
     return t"""
-        SELECT position, term, CAST(count(*) AS {INTEGER}) AS count
-        FROM {Unnested(ngrams(documents, settings), "position", "term")} AS ngrams
-        WHERE term IS NOT NULL GROUP BY position, term"""
+        SELECT position, {term} AS term, CAST(count(*) AS {INTEGER}) AS count
+        FROM {Unnested(ngrams(documents, settings), "position, prefix", "term")} AS ngrams
+        WHERE term IS NOT NULL GROUP BY 1, 2"""
 
 
 def given_terms(documents: Template) -> Unnested:

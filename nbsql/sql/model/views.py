@@ -33,7 +33,7 @@ LABEL_TOTALS = View(
         t"""
         SELECT model, event_model, alpha, smoothing, priors, vocabulary_size AS V, label_id, label,
             labels.documents, occurrences, extra_documents, extra_occurrences, absence,
-            coefficients AS all_coefficients,
+            coefficients AS all_coefficients, features,
             {weighted("documents", "labels")} AS N_c,
             {weighted("occurrences")} AS T_c,
             {weights.stated_prior(_SETTINGS, column("label"))} AS stated_prior
@@ -114,7 +114,7 @@ MODEL_LIST = View(
         {[t"{type_in_force(column(name, TEXT))} AS {name!s}" for name in ("id_type", "label_type")]},
         tokenizer_version, version, follows,
         {Spelled("staleness", TEXT)} AS stale, folding, {Spelled("pending", BIGINT)} AS pending, coefficients,
-        costs, {", ".join(COSTS)!s}
+        costs, {", ".join(COSTS)!s}, features
     FROM {MODELS} LEFT JOIN (
         SELECT model_id, CAST(count(*) AS {BIGINT}) AS labels, {total(t"occurrences")} AS occurrences
         FROM {LABELS} GROUP BY model_id

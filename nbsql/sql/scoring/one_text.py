@@ -14,7 +14,9 @@ from nbsql.sql.scoring import join, ranking
 
 EXPLANATION = "term text, count integer, contribution double, label text, runner_up text"
 
-DEFAULT_SETTINGS = Record({"ngrams": 1, "char_ngrams": "0", "stop_words": sa.literal([], TEXTS), "folding": "full"})
+DEFAULT_SETTINGS = Record(
+    {"ngrams": 1, "char_ngrams": "0", "stop_words": sa.literal([], TEXTS), "folding": "full", "features": "none"}
+)
 
 
 def occurrences(dialect: Dialect, text: Any, settings: Record) -> Template:

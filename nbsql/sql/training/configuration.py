@@ -126,7 +126,9 @@ def _wanted(routine: Routine, model: Record, given: Record) -> Record:
     stored = message(t"{Spelled('array_text', TEXT, model.stop_words, ',')},")
     words = sa.func.coalesce(given.stop_words, either(wanted["folding"] != model.folding, stored))
     text = routine.values("stop", words=_stop_text(words)).words
-    coefficients = sa.func.coalesce(model.coefficients, sa.literal(blend.DEFAULT, DOUBLES), type_=DOUBLES)
+    # A feature's coefficients are found by its place among the features.
+    fitted = either(wanted["features"] == model.features, model.coefficients)
+    coefficients = sa.func.coalesce(fitted, sa.literal(blend.DEFAULT, DOUBLES), type_=DOUBLES)
     mistakes = costs.parsed(routine, wanted["costs"])
     special = {
         **mistakes.only(*COSTS),
@@ -215,6 +217,8 @@ def configure(routine: Routine) -> None:
     """Change a model's settings, with no retraining. Gives whether any differed. All but costs clear calibration."""
     name = routine.parameter("model", TEXT)
     given = setting_parameters(routine)
+    with routine.when(given.features.is_not(None)):
+        routine.refuse(SettingError, (given.features != lookup.existing(routine, name).features, NEEDS_TEXT))
     prepared = routine.call(_prepare, model=name, may_create=False, **given.fields)
     routine.refuse(SettingError, (prepared.retokenize, NEEDS_TEXT))
     with routine.when(prepared.changed):

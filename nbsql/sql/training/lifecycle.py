@@ -119,7 +119,7 @@ RESTORED: tuple[str, ...] = (
     "coefficients",
     "tokenizer_version",
 )
-RESTORED += ("costs", *COSTS)
+RESTORED += ("costs", *COSTS, "features")
 """What an import sets as it was stored, since no setting spells it, or since it may name labels that have gone."""
 
 

@@ -7,7 +7,7 @@ from nbsql.sql.compiler.expressions import Record, either, message
 from nbsql.sql.compiler.templates import query
 from nbsql.sql.dialect import Routine
 from nbsql.sql.model import lookup
-from nbsql.sql.training import changes, configuration, ids, labels, losses, sources, storage, totals
+from nbsql.sql.training import changes, configuration, feature_kinds, ids, labels, losses, sources, storage, totals
 
 _MANY_REMOVED = 10
 
@@ -45,6 +45,7 @@ def _write(routine: Routine) -> None:
     options, settings = _parameters(routine)
     name, forgets = options.model, options.verb == "forget"
     incoming, source = sources.survey(routine, options)
+    settings = settings.but(features=feature_kinds.settled(routine, name, settings.features))
     prepared = routine.call(
         configuration._prepare, model=name, may_create=~forgets, **settings.fields, dry_run=options.dry_run
     )

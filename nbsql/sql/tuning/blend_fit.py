@@ -2,24 +2,43 @@
 
 A score is linear in the coefficients, so this is a logistic regression. Its features, the columns x0, x1, …, are the
 sums of each form over a document's terms of each kind. The loss is convex, and a few Newton steps find its minimum.
+
+A fit covers three kinds of term. A model with features has more, so they take turns while the others stay as they are.
 """
 
 from string.templatelib import Template
 
 import sqlalchemy as sa
 
-from nbsql.sql.compiler.expressions import BIGINTS, DOUBLE, DOUBLES, INTEGERS, TEXT, Expr, Record, Spelled, Sql
-from nbsql.sql.compiler.templates import Lines, Repeated, Staged, query
+from nbsql.sql.compiler.expressions import (
+    BIGINTS,
+    DOUBLE,
+    DOUBLES,
+    INTEGER,
+    INTEGERS,
+    TEXT,
+    Expr,
+    Record,
+    Spelled,
+    Sql,
+    column,
+    either,
+    element,
+)
+from nbsql.sql.compiler.templates import Lines, Query, Repeated, Staged, query
 from nbsql.sql.dialect import Routine
-from nbsql.sql.model import blend, lookup
+from nbsql.sql.model import blend, features, lookup
 from nbsql.sql.model.counts import total
 from nbsql.sql.scoring import join
 from nbsql.sql.tuning import folds
 
 _SIZE = len(blend.DEFAULT)
-_SPREADS = [1.5, 6, 2.5, 60, 60, 40, 15, 6] * len(blend.KINDS) + [0.5, 0.5]
+_OF_FORMS, _OF_LABEL_FORMS = [1.5, 6, 2.5, 60, 60, 40, 15, 6], [0.5, 0.5]
 """About how far each coefficient lies from its default, from one corpus to another."""
-RIDGE = [spread**-2 for spread in _SPREADS]
+RIDGE = [spread**-2 for spread in _OF_FORMS * len(blend.KINDS) + _OF_LABEL_FORMS]
+_FEATURE_RIDGE = [spread**-2 for spread in [5 * each for each in _OF_FORMS] * len(blend.KINDS) + _OF_LABEL_FORMS]
+"""One category may say as much as a whole text, or nothing."""
+_FEATURE_START = blend.DEFAULT[: len(blend.FORMS)] * len(blend.KINDS) + blend.DEFAULT[-len(blend.LABEL_FORMS) :]
 _LEADING = 15
 """Only so many of a document's likeliest labels matter to the fit."""
 _MOST_STEPS, _LEAST_GAIN = 10, 0.5
@@ -40,17 +59,46 @@ def _odds(log_odds: Template) -> Template:
     return t"exp(least(greatest({log_odds}, -50), 50))"
 
 
-def scores(features: Staged, coefficients: Expr) -> Template:
+def scores(staged: Staged, coefficients: Expr) -> Template:
     return t"""
         SELECT *, log_prior + {_times("beta")} AS score
-        FROM {features} CROSS JOIN (SELECT {coefficients} AS beta) AS coefficients"""
+        FROM {staged} CROSS JOIN (SELECT {coefficients} AS beta) AS coefficients"""
 
 
-def _features(model: Record, keys: Expr) -> Template:
-    """A row for each of these documents and each label of the model that lacks its fold."""
+def turns(model: Record) -> Query:
+    """The first kind of each fit. With features, all go round twice, so that each can adjust to the others."""
+    step = len(blend.KINDS)
+    rows = t"""
+        SELECT CAST(CASE WHEN turn = 0 THEN 0 ELSE {step} * turn + 1 END AS {INTEGER}) AS first_kind
+        FROM generate_series(1, least({features.number(model)}, 1) + 1) AS rounds (round),
+            generate_series(0, {features.number(model)}) AS turns (turn)
+        WHERE {step} * (turn - 1) < {features.number(model)} ORDER BY round, turn"""
+    return query("first_kind integer", rows)
+
+
+def merged(model: Record, before: Expr, first_kind: Expr, fitted: Expr) -> Query:
+    """All the model's coefficients after one turn."""
+    count, of_terms = len(blend.FORMS), len(blend.FORMS) * len(blend.KINDS)
+    own = t"i - {count} * {first_kind}"
+    size = either(features.are_used(model), of_terms + count * (features.number(model) + 1), _SIZE)
+    rows = t"""
+        SELECT array_agg(CASE WHEN i BETWEEN {of_terms + 1} AND {_SIZE} THEN {element(fitted, t"i")}
+            WHEN {own} BETWEEN 1 AND {of_terms} THEN {element(fitted, own)}
+            ELSE coalesce({element(before, t"i")}, 0) END ORDER BY i) AS coefficients
+        FROM generate_series(1, {size}) AS places (i)"""
+    return query("coefficients double[]", rows)
+
+
+def _features(model: Record, keys: Expr, first_kind: Expr) -> Template:
+    """A row for each of these documents and each label of the model that lacks its fold.
+
+    `log_prior` includes the `rest`: what the kinds add whose turn it is not.
+    """
+    sums = tuple(column(f"sum{j}", DOUBLE) for j in range(len(blend.FORMS)))
+    is_other = t"slot NOT BETWEEN 0 AND {len(blend.KINDS) - 1}"
     count = len(blend.FORMS)
     of_terms = [
-        t"coalesce(sum(CASE WHEN kind = {kind} THEN sum{j} END), 0) AS x{kind * count + j}"
+        t"coalesce(sum(CASE WHEN slot = {kind} THEN sum{j} END), 0) AS x{kind * count + j}"
         for kind in range(len(blend.KINDS))
         for j in range(count)
     ]
@@ -72,8 +120,9 @@ def _features(model: Record, keys: Expr) -> Template:
             SELECT position, label_id, kind, {Repeated(t"sum(value * form#) AS sum#", ",", count)}
             FROM valued JOIN forms USING (model_id, term) GROUP BY position, label_id, kind
         ), sums AS (
-            SELECT position, label_id, {of_terms}
-            FROM by_kind GROUP BY position, label_id
+            SELECT position, label_id, {of_terms},
+                sum(CASE WHEN {is_other} THEN {blend.weight(model, sums)} END) AS rest
+            FROM (SELECT *, kind - {first_kind} AS slot FROM by_kind) AS by_kind GROUP BY position, label_id
         ), totals AS (
             SELECT position, {total(t"count")} AS length, sum(value) AS mass, sum(value * value) AS squares
             FROM valued JOIN (SELECT DISTINCT model_id, term FROM forms) AS known USING (model_id, term)
@@ -83,7 +132,8 @@ def _features(model: Record, keys: Expr) -> Template:
                 {blend.scale(Sql(t"coalesce(squares, 1)"))} AS scale
             FROM documents LEFT JOIN totals USING (position)
         )
-        SELECT position, actual_id, label_id, length, ln(prior) AS log_prior, {scaled}
+        SELECT position, actual_id, label_id, length, ln(prior) + coalesce(rest, 0) / scale AS log_prior,
+            {scaled}, coalesce(rest, 0) / scale AS rest
         FROM measured JOIN label_totals USING (model_id) LEFT JOIN sums USING (position, label_id)"""
 
 
@@ -152,7 +202,12 @@ def _line_search(rivals: Staged, state: Template, step: Expr) -> Template:
 
 def _fit_coefficients(routine: Routine) -> None:
     """The coefficients that suit the staged features best."""
-    staged, start = routine.staged("features"), sa.literal(blend.DEFAULT, DOUBLES)
+    staged, of_text = routine.staged("features"), routine.parameter("first_kind", INTEGER, 0) == 0
+    priors = {"start": (blend.DEFAULT, _FEATURE_START), "ridge": (RIDGE, _FEATURE_RIDGE)}
+    prior = routine.values(
+        "prior", **{name: either(of_text, *(sa.literal(v, DOUBLES) for v in both)) for name, both in priors.items()}
+    )
+    start = prior.start
     rivals = routine.stage(
         "rivals",
         t"""
@@ -171,7 +226,7 @@ def _fit_coefficients(routine: Routine) -> None:
     )
     # With no document to fit there is nothing to gain, and the defaults stay.
     fit = routine.values("fit", beta=start, gain=Sql(t"(SELECT CAST(count(*) AS {DOUBLE}) FROM {rivals})", DOUBLE))
-    ridge = routine.stage("ridge", t"SELECT {start} AS start, {sa.literal(RIDGE, DOUBLES)} AS ridge")
+    ridge = routine.stage("ridge", t"SELECT {start} AS start, {prior.ridge} AS ridge")
     state = t"(SELECT *, {fit.beta} AS beta FROM {ridge}) AS state"
     rounds = query("number integer", t"SELECT unnest({sa.literal([*range(_MOST_STEPS)], INTEGERS)}) AS number")
     with routine.each("round", rounds), routine.when(fit.gain > _LEAST_GAIN):
@@ -183,7 +238,9 @@ def _fit_coefficients(routine: Routine) -> None:
 def _blend_features(routine: Routine) -> None:
     """What each coefficient is multiplied by, in the held-out scores of the documents with these keys."""
     model, keys = lookup.existing(routine, routine.parameter("model", TEXT)), routine.parameter("keys", BIGINTS)
+    first_kind = routine.parameter("first_kind", INTEGER, 0)
+    coefficients = sa.func.coalesce(routine.parameter("coefficients", DOUBLES, None), model.coefficients)
+    model = folds.as_blend(model).but(**routine.values("others", coefficients=coefficients).fields)
     columns = "position bigint, actual_id integer, label_id integer, length bigint, log_prior double"
-    routine.give(
-        query(columns + "".join(f", x{j} double" for j in range(_SIZE)), _features(folds.as_blend(model), keys))
-    )
+    columns += "".join(f", x{j} double" for j in range(_SIZE))
+    routine.give(query(f"{columns}, rest double", _features(model, keys, first_kind)))

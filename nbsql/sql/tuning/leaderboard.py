@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from nbsql.sql.compiler.expressions import BOOLEAN, DOUBLES, INTEGER, TEXT, Expr, either, element
 from nbsql.sql.compiler.templates import Staged, query
 from nbsql.sql.dialect import Routine
-from nbsql.sql.model import counts, lookup
+from nbsql.sql.model import blend, counts, lookup
 from nbsql.sql.model.tables import DOCUMENTS
 from nbsql.sql.model.views import LABEL_TOTALS, TERM_COUNTS
 from nbsql.sql.scoring import ranking
@@ -73,11 +73,19 @@ def _try_blend(routine: Routine) -> None:
     vary_priors = routine.parameter("vary_priors", BOOLEAN)
     keys = t"SELECT array_agg(document_key) AS keys FROM {routine.staged('tuning_sample')}"
     sample = routine.let("sample", query("keys bigint[]", keys))
-    found = routine.rows_of(blend_fit._blend_features, model=model.model, keys=sample.keys)
-    features = routine.stage("features", t"SELECT * FROM {found}")
-    fitted = routine.call(blend_fit._fit_coefficients)
-    scores = blend_fit.scores(features, fitted.coefficients)
-    routine.stage("trial_scores", t"SELECT 0 AS candidate, {_SCORED} FROM (\n{scores}\n) AS scores")
+    whole = routine.values("whole", coefficients=sa.literal(blend.DEFAULT, DOUBLES))
+    with routine.each("turn", blend_fit.turns(model)) as turn:
+        found = routine.rows_of(
+            blend_fit._blend_features, model=model.model, **sample.fields, **turn.fields, **whole.fields
+        )
+        features = routine.stage("features", t"SELECT * FROM {found}")
+        fitted = routine.call(blend_fit._fit_coefficients, **turn.fields)
+        routine.let("whole", blend_fit.merged(model, whole.coefficients, turn.first_kind, fitted.coefficients))
+    rows = t"""
+        SELECT 0 AS candidate, position, actual_id, label_id, length, log_prior - rest AS log_prior, score FROM (
+            {blend_fit.scores(features, fitted.coefficients)}
+        ) AS scores"""
+    routine.stage("trial_scores", rows)
     routine.call(
         _measure,
         model=model.model,
@@ -89,7 +97,7 @@ def _try_blend(routine: Routine) -> None:
         # The probabilities were fitted with the priors in force. Only this metric is worth giving that up.
         vary_priors=sa.and_(vary_priors, metric == "macro_f1"),
     )
-    routine.give_values(coefficients=fitted.coefficients)
+    routine.give_values(**whole.fields)
 
 
 def _measure(routine: Routine) -> None:

@@ -43,6 +43,7 @@ BEGIN
         SELECT min(counted.method) AS method, @tally_arrays@
         INTO tally FROM @schema@._held_out_tally($1) AS counted;
     ELSE
+        query := (@schema@._with_features($1, '{id,label,text}', query)).query;
         SELECT 'source'::text AS method, @tally_arrays@
         INTO tally FROM @schema@._tally($1, (@schema@._source(query, '{id,label,text}')).with_digests) AS counted;
     END IF;

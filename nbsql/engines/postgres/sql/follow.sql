@@ -105,6 +105,7 @@ DECLARE
         WHERE attrelid = source AND attnum > 0 AND NOT attisdropped AND attgenerated <> 'v' ORDER BY attnum);
     operation text;
     flawed record;
+    chosen record;
 BEGIN
     IF current_setting('transaction_isolation') <> 'read committed' THEN
         RAISE USING ERRCODE = 'NB002', MESSAGE = 'follow needs a READ COMMITTED transaction, to see every row';
@@ -122,6 +123,15 @@ BEGIN
             'only a plain, logged table whose rows you can all see can be followed, and %s is a view, is partitioned, '
             'or the like: run sync after it changes', source);
     END IF;
+    -- With features, each of the texts has its key in a document, and there may be no column for the text itself.
+    chosen := @schema@._feature_columns(
+        name, array_remove(columns, label) || CASE WHEN texts <> '{text}' THEN '{text}'::text[] END, features);
+    IF chosen.keys IS NOT NULL THEN
+        SELECT array_agg(key ORDER BY place), array_agg(part ORDER BY place), chosen.features
+        INTO followed.text_keys, texts, features
+        FROM unnest(chosen.keys, chosen.sources) AS pairs (key, own),
+            unnest(CASE key WHEN 'text' THEN texts ELSE ARRAY[own] END) WITH ORDINALITY AS parts (part, place);
+    END IF;
     FOREACH operation IN ARRAY array_remove(ARRAY[id, label, weight] || texts, NULL) LOOP
         IF operation <> ALL (columns) THEN
             RAISE USING ERRCODE = 'NB003', MESSAGE = format(
@@ -133,8 +143,10 @@ BEGIN
     followed.model_id := (@schema@._model(name, false)).model_id;
     DELETE FROM @schema@._followed_tables WHERE model_id = followed.model_id RETURNING * INTO before;
     INSERT INTO @schema@._followed_tables (
-        model_id, table_schema, table_name, id_column, label_column, text_columns, weight_column, wait, id_type, label_type)
-    SELECT followed.model_id, followed.table_schema, followed.table_name, id, label, texts, weight, coalesce(wait, before.wait, 1),
+        model_id, table_schema, table_name, id_column, label_column, text_columns, text_keys, weight_column, wait, id_type,
+        label_type)
+    SELECT followed.model_id, followed.table_schema, followed.table_name, id, label, texts, followed.text_keys, weight,
+        coalesce(wait, before.wait, 1),
         @schema@._value_type(min(format_type(atttypid, NULL)) FILTER (WHERE attname = id)),
         @schema@._value_type(min(format_type(atttypid, NULL)) FILTER (WHERE attname = label))
     FROM pg_catalog.pg_attribute WHERE attrelid = source RETURNING * INTO followed;
@@ -222,7 +234,10 @@ BEGIN
     END IF;
     IF repair AND mismatches > 0 THEN
         PERFORM @schema@._followed_rows(followed, ''), @schema@._follow(name, model.follows::regclass, followed.id_column,
-            followed.label_column, followed.text_columns, followed.weight_column, false);
+            followed.label_column, (
+                SELECT coalesce(array_agg(own), '{text}') FROM unnest(followed.text_columns, followed.text_keys) AS parts (own, key)
+                WHERE coalesce(key, 'text') = 'text'
+            ), followed.weight_column, false);
     END IF;
     RETURN QUERY SELECT 'table', mismatches;
 END $function$;

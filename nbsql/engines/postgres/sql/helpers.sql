@@ -67,6 +67,18 @@ LANGUAGE sql STABLE PARALLEL SAFE AS $$
     END
 $$;
 
+-- A feature's value in the JSON object that is a document of a model with features.
+CREATE OR REPLACE FUNCTION @schema@._json_field(document text, name text, complaint text) RETURNS text
+LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE AS $$
+DECLARE
+    found jsonb := CASE WHEN document COLLATE "C" ~ '^\s*[{]' THEN document::jsonb -> name END;
+BEGIN
+    IF found IS NULL THEN
+        RAISE USING ERRCODE = 'NB003', MESSAGE = complaint;
+    END IF;
+    RETURN found #>> '{}';
+END $$;
+
 -- What the stated mistakes add to the expected cost of an answer, beyond the 1 that any mistake costs.
 CREATE OR REPLACE FUNCTION @schema@._stated_costs(text, labels text[], odds float8[], text[], text[], float8[]) RETURNS float8
 LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$

@@ -1,6 +1,6 @@
 -- Sharing a batch of documents among parallel workers, a slice each.
 
-CREATE OR REPLACE FUNCTION @schema@._terms_in_parallel(@schema@._document[], integer, text, text[], text)
+CREATE OR REPLACE FUNCTION @schema@._terms_in_parallel(@schema@._document[], integer, text, text[], text, text)
 RETURNS TABLE ("position" bigint, terms text[], counts integer[])
 LANGUAGE plpgsql STABLE
 SET parallel_tuple_cost = 0
@@ -12,7 +12,7 @@ DECLARE
     n integer := cardinality($1) / slices + 1;
 BEGIN
     IF pg_column_size($1) < 500000 THEN
-        RETURN QUERY SELECT * FROM @schema@._terms_of_slice($1, $2, $3, $4, $5);
+        RETURN QUERY SELECT * FROM @schema@._terms_of_slice($1, $2, $3, $4, $5, $6);
     ELSE
         RETURN QUERY @terms_by_slice@;
     END IF;

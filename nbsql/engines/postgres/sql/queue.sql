@@ -29,11 +29,12 @@ BEGIN
     END LOOP;
     RETURN format(
         'SELECT * FROM (SELECT @schema@._text_of(given.%I) COLLATE "C" AS id, @schema@._text_of(given.%I) COLLATE "C" AS label, '
-        '%s AS weight, concat_ws(chr(10), %s) COLLATE "C" AS text FROM %s AS given) AS given '
+        '%s AS weight, (%s) COLLATE "C" AS text FROM %s AS given) AS given '
         'WHERE trim(label) <> '''' AND weight IS DISTINCT FROM 0',
         followed.id_column, followed.label_column,
         coalesce('@schema@._weight_of(@schema@._text_of(given.' || quote_ident(followed.weight_column) || ') COLLATE "C")', 'NULL::float8'),
-        array_to_string(texts, ', '), rows);
+        CASE WHEN followed.text_keys IS NULL THEN 'concat_ws(chr(10), ' || array_to_string(texts, ', ') || ')'
+            ELSE @schema@._as_object(followed.text_keys, followed.text_columns) END, rows);
 END $$;
 
 -- Why a row cannot be trained, or NULL.

@@ -49,7 +49,8 @@ RETURNS TABLE (
 )
 LANGUAGE sql STABLE AS $$
     SELECT id, label, probability, known_terms, rank, log_score
-    FROM @schema@._score($1, (@schema@._source($2, $3)).sql, 'given.id', $4, $5) AS scored (
+    FROM @schema@._score($1, (@schema@._source((@schema@._with_features($1, $3, $2)).query, $3)).sql,
+        'given.id', $4, $5) AS scored (
         version bigint, id text, label text, probability float8, known_terms bigint, rank integer, log_score float8)
 $$;
 

@@ -101,6 +101,63 @@ BEGIN
     with_digests := 'SELECT *, @schema@._digest(text, terms, counts) AS digest FROM (' || sql || ' OFFSET 0) AS source';
 END $function$;
 
+-- The features of a source with these columns: those that are given, or else the model's. Gives the setting, with the
+-- text among the given ones if there is one, the keys of a document, and the column for each. With none, keys is NULL.
+CREATE OR REPLACE FUNCTION @schema@._feature_columns(
+    name text, columns text[], INOUT features text, OUT keys text[], OUT sources text[]
+)
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    missing text;
+BEGIN
+    features := features || CASE WHEN features <> 'none' AND 'text' = ANY (lower(columns::text)::text[]) THEN ',text' ELSE '' END;
+    SELECT array_agg(key), array_agg(source), min(key) FILTER (WHERE source IS NULL) INTO keys, sources, missing
+    FROM (
+        SELECT DISTINCT trim(split_part(feature, ':', 1)) AS key
+        FROM string_to_table(nullif(coalesce(features, @schema@._features(name)), 'none'), ',') AS feature
+    ) AS wanted LEFT JOIN LATERAL (
+        SELECT source FROM unnest(columns) AS source WHERE lower(source) = lower(key) ORDER BY source <> key LIMIT 1
+    ) AS found ON true;
+    IF missing IS NOT NULL THEN
+        RAISE USING ERRCODE = 'NB003', MESSAGE = format(
+            'there is no column "%s", which is a feature of the model; besides any label, the columns are: %s',
+            missing, array_to_string(columns, ', '));
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION @schema@._features(name text) RETURNS text
+LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (SELECT features FROM @schema@.models WHERE model = name COLLATE "default"); END $$;
+
+-- SQL for a document as a JSON object, from the columns of `given`. Those that share a key are joined.
+CREATE OR REPLACE FUNCTION @schema@._as_object(keys text[], sources text[]) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT format($sql$'{' || %s || '}'$sql$, string_agg(field, $sql$ || ',' || $sql$ ORDER BY key COLLATE "C"))
+    FROM (
+        SELECT key, format('%L || to_json(concat_ws(chr(10), %s))::text', to_json(key)::text || ':',
+            string_agg(format('@schema@._text_of(given.%I) COLLATE "C"', source), ', ' ORDER BY place)) AS field
+        FROM unnest(keys, sources) WITH ORDINALITY AS pairs (key, source, place) GROUP BY key
+    ) AS fields
+$$;
+
+-- For a model with features, the query with these joined into its text. Its columns are then found only by name.
+CREATE OR REPLACE FUNCTION @schema@._with_features(name text, roles text[], INOUT query text, INOUT features text DEFAULT NULL)
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    names text[];
+    chosen record;
+BEGIN
+    IF 'text' = ANY (roles) AND coalesce(features, @schema@._features(name)) <> 'none' THEN
+        query := regexp_replace(query, '[;\s]+$', '');
+        names := (@schema@._describe(query)).names;
+        chosen := @schema@._feature_columns(name, array_remove(names, 'label'), features);
+        features := chosen.features;
+        roles := array_remove(roles, 'text') || CASE WHEN 'label' = ANY (roles) THEN ARRAY['weight'] END;
+        query := format(E'SELECT %s%s AS text FROM (\n%s\n) AS given',
+            (SELECT string_agg(format('given.%I, ', role), '') FROM unnest(names) AS role WHERE lower(role) = ANY (roles)),
+            @schema@._as_object(chosen.keys, chosen.sources), query);
+    END IF;
+END $$;
+
 CREATE OR REPLACE FUNCTION @schema@._value_type(sql_type text) RETURNS text
 LANGUAGE sql IMMUTABLE AS $$
     SELECT CASE WHEN sql_type IN (@value_types@) THEN sql_type WHEN sql_type = 'real' THEN 'double precision' ELSE 'text' END

@@ -62,7 +62,7 @@ CREATE OR REPLACE FUNCTION @schema@._write_staged(@write_parameters@)
 RETURNS TABLE (@report@)
 LANGUAGE plpgsql AS $$
 DECLARE
-    few json := CASE WHEN p_verb NOT IN ('sync', 'replace') THEN @schema@._few_staged() END;
+    few json := CASE WHEN p_verb NOT IN ('sync', 'replace') AND p_features IS NULL THEN @schema@._few_staged() END;
 BEGIN
     PERFORM @schema@._catch_up(p_model);
     IF few IS NOT NULL THEN
@@ -80,9 +80,11 @@ CREATE OR REPLACE FUNCTION @schema@._write_query(
 RETURNS TABLE (@report@)
 LANGUAGE plpgsql AS $$
 DECLARE
-    source record := @schema@._stage(query, roles);
+    joined record := @schema@._with_features(model, roles, query, features);
+    source record := @schema@._stage(joined.query, roles);
     ids text := CASE WHEN source.has_ids THEN 'named' ELSE 'none' END;
 BEGIN
+    features := joined.features;
     RETURN QUERY SELECT * FROM @schema@._write_staged(
         model, verb, ids, source.id_type, source.label_type, 'row', source.has_terms, allow_shrink,
         @setting_values@, allow_repeats, dry_run);
