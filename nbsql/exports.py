@@ -91,7 +91,8 @@ def read_model(path: Path) -> tuple[dict[str, Any], Rows]:
         except (OSError, pa.ArrowException) as error:
             raise SourceError(f"{path} is damaged: {error}") from error
 
-    return stored, Rows(batches(), True, True, True, stored["id_type"], stored["label_type"])
+    types = {key: stored[key] for key in ("id_type", "label_type")}
+    return stored, Rows(batches(), has_ids=True, ids_named=True, has_terms=True, **types)
 
 
 def import_model(session: Session, name: str, stored: dict[str, Any], rows: Rows, replace: bool) -> Row:

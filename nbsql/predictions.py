@@ -35,7 +35,7 @@ def texts(several: Any) -> list[Any]:
 def one_row(row: Mapping[Any, Any], features: str) -> str:
     """A mapping as a document of a model that has these features."""
     if not (names := features_in(features)):
-        raise SourceError("this model has no features, so give it a text, several texts or a frame, not a mapping")
+        raise SourceError("this model has no features, so give it a text, several texts or a frame, not a dict")
     fields = []
     for name in names:
         if name not in row:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import compress, count
 from typing import Any
@@ -34,11 +33,11 @@ def _answer_to(sql: str) -> list[tuple[Any, ...]]:
     return []
 
 
-@dataclass
 class _Lent:
     """DuckDB keeps whatever was registered until its transaction ends, so it gets this, which can be emptied."""
 
-    rows: pa.Table
+    def __init__(self, rows: pa.Table) -> None:
+        self.rows = rows
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self.rows.__arrow_c_stream__(requested_schema)

@@ -80,7 +80,8 @@ class PostgresEngine(Engine):
         revision = self._revision(session)
         revisions.refuse_newer(revision, self.name)
         if revision is None or not only_if_absent:
-            session.fetch(script.statements(self.schema, revision))
+            for part in script.statements(self.schema, revision):
+                session.fetch(part)
         return revision
 
     def require_triggers(self) -> None:

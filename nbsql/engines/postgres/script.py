@@ -193,10 +193,13 @@ $$;
 """
 
 
-def statements(schema: str, start: str | None) -> str:
-    """All that takes a database from the revision `start`, or from nothing, to this release."""
+def statements(schema: str, start: str | None) -> tuple[str, str]:
+    """All that takes a database from the revision `start`, or from nothing, to this release.
+
+    The checks come apart, since a server that they refuse may not even parse the rest.
+    """
     changes = f"{revisions.revisions_sql('postgresql', schema, start)}\n{definitions(schema)}"
-    return f"{preamble(schema, start)}\n{upgrade.around(changes, schema, start) if start else changes}"
+    return preamble(schema, start), upgrade.around(changes, schema, start) if start else changes
 
 
 def script(schema: str, start: str | None) -> str:
@@ -204,4 +207,4 @@ def script(schema: str, start: str | None) -> str:
         raise SettingError(f"there is no revision {start!r}; the newest is {revisions.HEAD}")
     what = f"Upgrades nbsql from revision {start} to" if start else "Installs nbsql, revision"
     title = f"-- {what} {revisions.HEAD}. Run it with: psql -v ON_ERROR_STOP=1"
-    return f"{title}\n\nBEGIN;\n\n{statements(schema, start)}\nCOMMIT;\n"
+    return f"{title}\n\nBEGIN;\n\n{'\n'.join(statements(schema, start))}\nCOMMIT;\n"
