@@ -95,6 +95,7 @@ _SECTIONS: dict[str, dict[Definition, str]] = {
         **dict.fromkeys((calibration._fit_calibration, blend_fit._fit_coefficients), ""),
         **dict.fromkeys((leaderboard._measure, leaderboard._try_family, leaderboard._try_blend), ""),
         calibration.calibrate: _BULK,
+        **dict.fromkeys((search._apply, search._sample), ""),
         # Parallel workers cannot read the temporary tables that the search keeps.
         search._tune: f"{_BULK} {_ALONE}",
         search.tune: "",

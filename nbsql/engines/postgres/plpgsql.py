@@ -18,6 +18,8 @@ from nbsql.sql.compiler.templates import SLOT_MARK, Query, fill, slot
 _WRITES = (steps.Stage, steps.Append, steps.Insert, steps.Merge, steps.Delete, steps.Update, steps.Lock, steps.Native)
 _MARGIN = "    "
 _ALIASED = re.compile(f"({SLOT_MARK}table:\\w+{SLOT_MARK}) AS (\\w+)")
+_SIMPLE_CAST = re.compile(rf"CAST\(([\w.]+|{SLOT_MARK}[\w:.]+{SLOT_MARK}) AS (\w+(\[\])?)\)")
+_REPEAT = f"{SLOT_MARK}repeat:"
 # A digest that the source did not come with is taken only where it is read.
 _SOURCE = (
     "(SELECT position, id, label, weight, text, terms, counts, "
@@ -43,8 +45,8 @@ def columns(types: Mapping[str, SqlType], collation: str = "") -> str:
 
 
 def compiled(part: Any) -> str:
-    """Without the aliases of tables that the statement never uses."""
-    sql = DIALECT.compile(part)
+    """With PostgreSQL's short casts, and without the aliases of tables that the statement never uses."""
+    sql = _SIMPLE_CAST.sub(r"\1::\2", DIALECT.compile(part))
     return _ALIASED.sub(lambda match: match[0] if re.search(rf"\b{match[2]}[.]", sql) else match[1], sql)
 
 
@@ -145,7 +147,11 @@ class Function:
         text = self._as_text("\n" + indent(sql.replace("%", "%%") if inputs else sql, _MARGIN), "${}", values)
         text = f"{SCHEMA}._spelled_out(v_repeat.times, {text})"
         using = ", ".join(f"/*${place}*/{value}" for place, value in enumerate(values, start=1))
-        return f"EXECUTE {f'format({text}, {inputs})' if inputs else text}\nUSING {using}"
+        return f"EXECUTE {f'format({text}, {inputs})' if inputs else text}" + (using and f"\nUSING {using}")
+
+    def _statement(self, part: Any, head: str = "") -> str:
+        sql = compiled(part)
+        return self._run_time_sql(head + sql) if _REPEAT in sql else head + self._sql(part)
 
     def _record(self, name: str) -> str:
         self._variables[f"v_{name}"] = "record"
@@ -163,23 +169,24 @@ class Function:
             yield f"DROP TABLE IF EXISTS {', '.join(f'pg_temp.nbsql_{name}' for name in self._tables)};"
 
     def _stage(self, step: steps.Stage) -> Iterator[str]:
-        sql, table = self._sql(step.query), f"nbsql_{step.name}"
+        table = f"nbsql_{step.name}"
         if self._in_memory:
             self._variables[f"staged_{step.name}"] = f"{SCHEMA}._{step.name}_row[]"
             yield f"staged_{step.name} := ARRAY(SELECT ROW(staged.*)::{SCHEMA}._{step.name}_row FROM ("
-            yield from (indent(sql, _MARGIN), ") AS staged);")
+            yield from (indent(self._sql(step.query), _MARGIN), ") AS staged);")
         elif step.name in self._staged:
             # The query may read the table that it replaces.
-            yield f"CREATE TEMP TABLE {table}_next AS {sql};"
+            yield self._statement(step.query, f"CREATE TEMP TABLE {table}_next AS ") + ";"
             yield f"DROP TABLE IF EXISTS pg_temp.{table}; ALTER TABLE pg_temp.{table}_next RENAME TO {table};"
         else:
-            yield f"DROP TABLE IF EXISTS pg_temp.{table}; CREATE TEMP TABLE {table} AS\n{sql};"
+            created = self._statement(step.query, f"CREATE TEMP TABLE {table} AS\n")
+            yield f"DROP TABLE IF EXISTS pg_temp.{table}; {created};"
         self._staged.add(step.name)
 
     def _step(self, step: Step) -> Iterator[str]:
         match step:
             case steps.Let():
-                yield f"{self._sql(step.query)} INTO {self._record(step.name)};"
+                yield f"{self._statement(step.query)} INTO {self._record(step.name)};"
             case steps.Stage():
                 yield from self._stage(step)
             case steps.Append() | steps.Insert() | steps.Merge() | steps.Delete() | steps.Update():
@@ -195,7 +202,7 @@ class Function:
                     yield indent(f"RAISE {how}, MESSAGE = {self._sql(message)};", _MARGIN)
                 yield "END IF;"
             case steps.When(condition=None):
-                yield from () if self._in_memory else self._block(step.steps)
+                yield from self._block(step.otherwise if self._in_memory else step.steps)
             case steps.When():
                 yield from (f"IF {self._condition(step.condition)} THEN", self._nested(step.steps))
                 yield from ("ELSE", self._nested(step.otherwise)) if step.otherwise else ()
@@ -210,9 +217,7 @@ class Function:
             case steps.Give(query=Query(values=values)) if values:
                 yield from (f"RETURN QUERY SELECT {self._sql([*values.values()])};", *self._cleanup(), "RETURN;")
             case steps.Give():
-                sql = compiled(step.query)
-                is_fixed = f"{SLOT_MARK}repeat:" not in sql
-                yield f"RETURN QUERY {self._sql(step.query) if is_fixed else self._run_time_sql(sql)};"
+                yield f"RETURN QUERY {self._statement(step.query)};"
                 yield from (*self._cleanup(), "RETURN;")
             case steps.Native():
                 yield f"{self._sql(step.statement)};"

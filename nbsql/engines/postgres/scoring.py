@@ -4,7 +4,7 @@ from collections.abc import Callable
 from string.templatelib import Template
 
 from nbsql.engines.postgres.documents import DOCUMENTS, SCHEMA, document_terms
-from nbsql.sql.compiler.expressions import BOOLEAN, INTEGER, TEXT, TEXTS, Expr, Record
+from nbsql.sql.compiler.expressions import BOOLEAN, INTEGER, TEXT, TEXTS, Record, Sql
 from nbsql.sql.compiler.routines import TIMES
 from nbsql.sql.compiler.templates import Repeated, query
 from nbsql.sql.dialect import Routine
@@ -45,10 +45,10 @@ def _parameters(routine: Routine) -> tuple[Record, Record]:
     return Record({"documents": documents, **options.fields}), lookup.existing(routine, options.model)
 
 
-def _scoring(routine: Routine, options: Record, model: Record) -> tuple[Expr, Template, Giver]:
+def _scoring(routine: Routine, options: Record, model: Record) -> tuple[Template, Giver]:
     """A slice is scored a document at a time, against one hash table of all the weights, or of those that it needs.
 
-    Gives whether the labels fit one block, a document's known terms, and what ends the function with such scoring.
+    Gives a document's known terms, and what ends the function with such scoring.
     """
     given, all_weights = t"unnest({options.documents}) AS given", options.all_weights
     sizes = t"""
@@ -83,46 +83,41 @@ def _scoring(routine: Routine, options: Record, model: Record) -> tuple[Expr, Te
                 WITH {each_document}"""
         routine.give(query(SCORED, rows))
 
-    return one_block, known_terms, give
+    return known_terms, give
 
 
 def _rank_slice(routine: Routine) -> None:
     """The top labels of a slice's documents, from a row for each label that may be among them."""
     options, model = _parameters(routine)
-    _, known_terms, give = _scoring(routine, options, model)
+    known_terms, give = _scoring(routine, options, model)
     cutoff = t"""
         (SELECT score FROM (SELECT unnest(ARRAY[{_BLOCKS.each(t"score#")}]) AS score) AS slots
         ORDER BY score DESC NULLS LAST OFFSET coalesce({options.top}, 1) - 1 LIMIT 1)"""
-    of_actual = t"coalesce(max(CASE WHEN label = actual THEN odds END) OVER (), 0) / sum(odds) OVER ()"
-    also = t",\nCASE WHEN {ranking.has_costs(model)} THEN {of_actual} END AS actual_probability"
+    of_actual = t"coalesce(max(CASE WHEN label = actual THEN odds END) OVER (), 0) / sum(block_odds) OVER ()"
+    also = t",\n{of_actual} AS actual_probability"
     give(
         t"label, probability, known_terms, rank, log_score, actual, actual_probability",
         t"""
-        {_BLOCKS.measured(known_terms, model)}, {_BLOCKS.shortlist(model, cutoff)},
+        {_BLOCKS.measured(known_terms, model)}, {_BLOCKS.shortlist(model, cutoff, t"place = actual_place")},
         {ranking.predictions(model, options.top, options.min_probability, "actual_probability", "block_odds", also)}
         SELECT * FROM predictions) AS likeliest""",
     )
 
 
 def _score_slice(routine: Routine) -> None:
-    """The answers for a slice's documents. Where that is just the likeliest label, no other label gets a row."""
+    """The answers for a slice's documents. Where that is the likeliest label of one block, no other gets a row."""
     options, model = _parameters(routine)
-    with routine.when((options.top > 1) | ranking.has_costs(model)):
+    labels = Sql(t"(SELECT count(*) FROM {LABELS} WHERE model_id = {model.model_id})")
+    with routine.when((options.top > 1) | ranking.has_costs(model) | (labels > wide.WIDEST)):
         routine.give(query(SCORED, t"SELECT * FROM {routine.rows_of(_rank_slice, **options.fields)}"))
-    one_block, known_terms, give = _scoring(routine, options, model)
-
-    def give_best(scorer: Wide) -> None:
-        label = ranking.if_sure(options.min_probability)
-        give(
-            t"{label}, probability, known_terms, 1, log_score, actual, actual_probability",
-            t"""
-            {scorer.measured(known_terms, model)}, {scorer.outcomes(model)}
-            SELECT * FROM outcomes OFFSET 0) AS best JOIN labels USING (place)""",
-        )
-
-    with routine.when(one_block):
-        give_best(_ONE_BLOCK)
-    give_best(_BLOCKS)
+    known_terms, give = _scoring(routine, options, model)
+    label = ranking.if_sure(options.min_probability)
+    give(
+        t"{label}, probability, known_terms, 1, log_score, actual, actual_probability",
+        t"""
+        {_ONE_BLOCK.measured(known_terms, model)}, {_ONE_BLOCK.outcomes(model)}
+        SELECT * FROM outcomes OFFSET 0) AS best JOIN labels USING (place)""",
+    )
 
 
 def _trained_keys(routine: Routine) -> None:

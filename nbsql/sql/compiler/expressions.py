@@ -105,6 +105,9 @@ def by_settings(*cases: tuple[Expr, Any], otherwise: Any, kind: SqlType = DOUBLE
     """A CASE of this type. Where its conditions are on variables alone, an engine may choose before it runs."""
     still_open = []
     for condition, value in cases:
+        if condition is sa.true():
+            otherwise = value
+            break
         sides = [side.value for side in condition.get_children() if isinstance(side, sa.BindParameter)]
         if len(sides) != 2 or condition.operator is not operator.eq:
             still_open.append((condition, expression(value)))

@@ -114,6 +114,7 @@ class Recorder[D]:
         return self._inside(step.steps)
 
     def unless_few_rows(self) -> AbstractContextManager[None]:
+        """These steps are left out of PostgreSQL's write of a few rows, which takes those of `otherwise`."""
         return self.when(None)
 
     def otherwise(self) -> AbstractContextManager[None]:

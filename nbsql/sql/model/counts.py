@@ -64,13 +64,16 @@ def excess(value: Expr, count: Expr, sign: Expr) -> Template:
     return t"CASE WHEN {value} = {count} THEN NULL WHEN {sign} > 0 THEN {difference} ELSE -{difference} END"
 
 
+@formula(DOUBLE, result=BIGINT)
+def _square_units(value: Expr) -> Template:
+    """A square as a whole number, so that a document takes away exactly what it added, in any order of terms."""
+    return t"CAST(floor({value} * {value} * {_SQUARE_UNITS} + 0.5) AS {BIGINT})"
+
+
 def valued(documents: Template, occurrences: Template, model: Record) -> Template:
     """Each document's row once for each `term`, with its `count` and `share`: what it adds to n_ck at a weight of 1."""
-    # Squares are summed as whole numbers, so that a document takes away exactly what it added, in any order of terms.
-    units = t"CAST(floor(value * value * {_SQUARE_UNITS} + 0.5) AS {BIGINT})"
-    squares = Sql(
-        t"CAST(CAST(sum({units}) OVER (PARTITION BY document_key) AS {BIGINT}) AS {DOUBLE}) / {_SQUARE_UNITS}"
-    )
+    units = t"sum({_square_units(column('value'))}) OVER (PARTITION BY document_key)"
+    squares = Sql(t"CAST(CAST({units} AS {BIGINT}) AS {DOUBLE}) / {_SQUARE_UNITS}")
     return t"""
         SELECT *, value / {estimates.counted_scale(squares, model)} AS share
         FROM (
@@ -114,10 +117,19 @@ def term_counts(documents: Template, occurrences: Template, model: Record, any_w
         GROUP BY model_id, term, label_id"""
 
 
+@formula(EXACT, INTEGER, EXACT, result=EXACT)
+def _extras(first: Expr, sign: Expr, second: Expr) -> Template:
+    """The sum or, with a sign of -1, the difference of two extras. NULL stands for 0."""
+    other = t"coalesce(CASE WHEN {sign} > 0 THEN {second} ELSE -{second} END, 0)"
+    return t"CAST(nullif(coalesce({first}, 0) + {other}, 0) AS {EXACT})"
+
+
 def added(name: str, first: str, operator: str, second: str) -> Template:
     """The sum or difference of one of the `SUMS` in two tables, either of which may have no row."""
-    result = t"coalesce({first!s}.{name!s}, 0) {operator!s} coalesce({second!s}.{name!s}, 0)"
-    return t"CAST(nullif({result}, 0) AS {EXACT}) AS {name!s}" if name.startswith("extra") else t"{result} AS {name!s}"
+    one, other = column(f"{first}.{name}"), column(f"{second}.{name}")
+    if name.startswith("extra"):
+        return t"{_extras(one, 1 if operator == '+' else -1, other)} AS {name!s}"
+    return t"coalesce({one}, 0) {operator!s} coalesce({other}, 0) AS {name!s}"
 
 
 def stored_documents(model_id: Expr) -> Template:

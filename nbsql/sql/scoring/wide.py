@@ -140,11 +140,11 @@ class Wide:
         """The sum over a row of `wide_best` of the odds against the best label."""
         return self.each(t"exp(greatest({self._log_odds(model, 'score#')}, {_NEGLIGIBLE}))", "+")
 
-    def shortlist(self, model: Record, cutoff: Template) -> Template:
+    def shortlist(self, model: Record, cutoff: Template, wanted: Template = t"false") -> Template:
         """The step `scores`, from `measured`, with only the labels that reach a `cutoff` made of the slots' scores.
 
         The first slot of each block keeps its row too, and its `block_odds` stand in for the labels that have gone.
-        With costs any label may be the answer, so all stay.
+        So do labels that are `wanted`. With costs any label may be the answer, so all stay.
         """
         return t"""
             {self.with_best(model, t"length", cutoff=cutoff)}, scores AS (
@@ -158,27 +158,24 @@ class Wide:
                         FROM wide_best {_FENCE}
                     ) AS summed
                 ) AS slots JOIN labels ON place = slots.block + slots.slot
-                WHERE slots.slot = 0 OR {ranking.has_costs(model)} OR cutoff IS NULL OR score >= cutoff
+                WHERE slots.slot = 0 OR {ranking.has_costs(model)} OR cutoff IS NULL OR score >= cutoff OR {wanted}
             )"""
 
     def outcomes(self, model: Record) -> Template:
-        """The step `outcomes`, from `measured`: the best label's `place`, with no row for each of the others.
+        """The step `outcomes`, from `measured` in one block: the best label's `place`, with no row for the others.
 
         It also gives the probability of the label at the document's `actual_place`.
         """
-        add, least, greatest = ("", "", "") if self.one_block else ("sum", "min", "max")
         return t"""
-            {self.with_best(model, t"actual_place - block AS actual_slot")}, block_outcomes AS (
-                SELECT position, known_terms, best, softening, gap_exponent,
-                    block + CASE {self.each(t"WHEN score# > tied THEN #", "")} END AS place,
+            {self.with_best(model, t"actual_place AS actual_slot")}, answers AS (
+                SELECT known_terms, best, softening, gap_exponent,
+                    CASE {self.each(t"WHEN score# > tied THEN #", "")} END AS place,
                     CASE WHEN actual_slot >= 0
                         THEN CASE actual_slot {self.each(t"WHEN # THEN score#", "")} END END AS score,
-                    {self.block_odds(model)} AS block_odds
+                    {self.block_odds(model)} AS all_odds
                 FROM wide_best {_FENCE}
             ), outcomes AS (
-                SELECT position, known_terms, best AS log_score, {least!s}(place) AS place,
-                    1 / {add!s}(block_odds) AS probability,
-                    {greatest!s}({ranking.odds(t"log_odds")}) / {add!s}(block_odds) AS actual_probability
-                FROM (SELECT *, {self._log_odds(model, "score")} AS log_odds FROM block_outcomes) AS compared
-                {"" if self.one_block else "GROUP BY position, known_terms, best"!s}
+                SELECT known_terms, best AS log_score, place, 1 / all_odds AS probability,
+                    {ranking.odds(t"log_odds")} / all_odds AS actual_probability
+                FROM (SELECT *, {self._log_odds(model, "score")} AS log_odds FROM answers) AS compared
             )"""

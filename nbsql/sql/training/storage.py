@@ -8,7 +8,7 @@ from nbsql.sql.compiler.expressions import DOUBLE, INTEGER, TEXT, Expr, Record
 from nbsql.sql.compiler.templates import Lines, Staged, among, query
 from nbsql.sql.dialect import Routine
 from nbsql.sql.model import counts, lookup
-from nbsql.sql.model.tables import COUNTS, DOCUMENTS, LABELS, MODELS, OCCURRENCES, SUMS
+from nbsql.sql.model.tables import COUNTS, DOCUMENTS, HISTOGRAMS, LABELS, MODELS, OCCURRENCES, SUMS
 from nbsql.sql.model.tokeniser import TOKENIZER_VERSION
 from nbsql.sql.training import histograms, stored_types
 from nbsql.sql.training.totals import COUNT_COLUMNS, LABEL_COLUMNS, next_version
@@ -73,7 +73,10 @@ def _merge_counts(routine: Routine, model: Record, delta: Staged) -> Expr:
             ) AS terms"""
         growth = routine.let("vocabulary", query("growth bigint", rows)).growth
         if histograms.are_kept(routine):
-            histograms.add(routine, model, delta, t"{own} AND {_cells_of(delta)}")
+            with routine.unless_few_rows():
+                routine.delete(HISTOGRAMS, model.model_id)
+            with routine.otherwise():
+                histograms.add(routine, model, delta, t"{own} AND {_cells_of(delta)}")
         rows = t"""
             SELECT delta.model_id, term, label_id, coalesce(selected, true) AS selected,
                 {Lines([counts.added(name, "old", "+", "delta") for name in SUMS])},

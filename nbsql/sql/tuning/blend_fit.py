@@ -47,7 +47,7 @@ _FENCE = Spelled("fence")
 
 
 def _each(template: Template, separator: str = ",") -> Repeated:
-    return Repeated(template, separator, _SIZE)
+    return Repeated(template, separator)
 
 
 def _times(vector: str) -> Template:
@@ -59,7 +59,8 @@ def _odds(log_odds: Template) -> Template:
     return t"exp(least(greatest({log_odds}, -50), 50))"
 
 
-def scores(staged: Staged, coefficients: Expr) -> Template:
+def scores(routine: Routine, staged: Staged, coefficients: Expr) -> Template:
+    routine.repeat(_SIZE)
     return t"""
         SELECT *, log_prior + {_times("beta")} AS score
         FROM {staged} CROSS JOIN (SELECT {coefficients} AS beta) AS coefficients"""
@@ -219,7 +220,7 @@ def _fit_coefficients(routine: Routine) -> None:
             SELECT position, label_id AS ranked_id,
                 row_number() OVER (PARTITION BY position ORDER BY label_id <> actual_id, score DESC, label_id) AS place
             FROM (
-                {scores(staged, start)}
+                {scores(routine, staged, start)}
             ) AS scores
         ) AS ranked USING (position)
         WHERE ranked_id = other.label_id AND place <= {_LEADING}""",

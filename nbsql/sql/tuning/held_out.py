@@ -77,7 +77,7 @@ def _held_out_scores(routine: Routine) -> None:
         features = routine.rows_of(blend_fit._blend_features, model=model.model, keys=keys)
         rows = t"""
             SELECT position, label, length, score FROM (
-                {blend_fit.scores(features, model.coefficients)}
+                {blend_fit.scores(routine, features, model.coefficients)}
             ) AS scores JOIN (SELECT label_id, label FROM {LABELS} WHERE {own}) AS labels USING (label_id)"""
         routine.give(query(columns, rows))
     copies = routine.rows_of(_copies, model_id=model.model_id, keys=keys)

@@ -83,7 +83,7 @@ def _try_blend(routine: Routine) -> None:
         routine.let("whole", blend_fit.merged(model, whole.coefficients, turn.first_kind, fitted.coefficients))
     rows = t"""
         SELECT 0 AS candidate, position, actual_id, label_id, length, log_prior - rest AS log_prior, score FROM (
-            {blend_fit.scores(features, fitted.coefficients)}
+            {blend_fit.scores(routine, features, fitted.coefficients)}
         ) AS scores"""
     routine.stage("trial_scores", rows)
     routine.call(

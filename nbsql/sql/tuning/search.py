@@ -85,18 +85,31 @@ def _plain_families(fixed: Record, blends: Expr, is_small: Expr) -> Query:
     )
 
 
-def _apply(routine: Routine, name: Expr, written: dict[str, Expr], settings: Record) -> None:
-    now = lookup.stored(routine, name, "now")
+_WRITTEN = "ids text, id_type text, label_type text"
+
+
+def _apply(routine: Routine) -> None:
+    """Give the model a candidate's settings. Other terms take another write of the staged source."""
+    name, written = routine.parameter("model", TEXT), routine.parameters(_WRITTEN)
+    settings, now = routine.parameters(leaderboard.TRIED, None), lookup.stored(routine, name)
     with routine.when(sa.and_(settings.ngrams == now.ngrams, settings.char_ngrams == now.char_ngrams)):
         routine.call(configuration.configure, model=name, **settings.fields)
     with routine.otherwise():
-        routine.call(write._write, model=name, verb="train", **written, **settings.fields)
+        routine.call(write._write, model=name, verb="train", **written.fields, **settings.fields)
+
+
+def _sample(routine: Routine) -> None:
+    """The documents to hold out. They have the same texts every time, but a write may have given them other keys."""
+    given = routine.parameters("model_id integer, size bigint")
+    rows = t"""
+        SELECT document_key, label_id, weight, copies FROM (
+            {held_out.each_text(counts.stored_documents(given.model_id))}
+        ) AS texts WHERE place <= {given.size}"""
+    routine.give(query("document_key bigint, label_id integer, weight double, copies bigint", rows))
 
 
 def _stage_sample(routine: Routine, model: Record, size: Expr) -> None:
-    """It has the same texts every time, but a write may have given them other keys."""
-    texts = held_out.each_text(counts.stored_documents(model.model_id))
-    routine.stage("tuning_sample", t"SELECT * FROM (\n{texts}\n) AS texts WHERE place <= {size}")
+    routine.stage("tuning_sample", t"SELECT * FROM {routine.rows_of(_sample, model_id=model.model_id, size=size)}")
 
 
 def _search(
@@ -112,16 +125,16 @@ def _search(
         _stage_sample(routine, model, plan.size)
         own = model.only("event_model", "smoothing", "weighting")
         routine.call(leaderboard._try_family, **options, **own, alphas=t"ARRAY[{model.alpha}]", place=_OWN_PLACE)
-    blends = blend.is_allowed(fixed)
+    blends = routine.values("may", blend=blend.is_allowed(fixed)).blend
     fitted = routine.values("try_blend", coefficients=null(DOUBLES))
     with routine.when(blends):
         priors = either(options["vary_priors"], "fitted")
-        _apply(routine, name, written, Record(blend.SETTINGS).but(**terms, priors=priors))
+        routine.call(_apply, model=name, **written, **blend.SETTINGS, **terms, priors=priors)
         _stage_sample(routine, model, plan.size)
         routine.call(leaderboard._try_blend, **options, place=_BLEND_PLACE)
     with routine.each("family", _plain_families(fixed, blends, plan.texts <= _FEWEST_DOCUMENTS)) as family:
         with routine.when(~blends):
-            _apply(routine, name, written, Record(family.only("event_model", "smoothing", "weighting") | terms))
+            routine.call(_apply, model=name, **written, **family.only("event_model", "smoothing", "weighting"), **terms)
             _stage_sample(routine, model, plan.size)
         routine.call(leaderboard._try_family, **options, **family.fields)
     return board, fitted.coefficients
@@ -133,7 +146,7 @@ def _tune(routine: Routine) -> None:
     `ids` is given when the texts that were just trained are still staged, and the settings are those to hold fixed.
     """
     name, metric = routine.parameter("model", TEXT), routine.parameter("metric", TEXT)
-    written = {p: routine.parameter(p, TEXT, None) for p in ("ids", "id_type", "label_type")}
+    written = routine.parameters(_WRITTEN, None).fields
     fixed = configuration.setting_parameters(routine)
     unknown = message(t"metric must be one of {', '.join(METRICS)}, not {sa.func.coalesce(metric, 'NULL')}")
     routine.refuse(SettingError, (sa.func.coalesce(metric, "").not_in(METRICS), unknown))
@@ -151,7 +164,7 @@ def _tune(routine: Routine) -> None:
     winner = routine.let("winner", query(leaderboard.TRIED, t"SELECT * FROM {ranked} WHERE rank = 1"))
     too_few = message(t'model "{name}" has too few documents to hold any out for a blend')
     routine.refuse(ModelError, (winner.event_model.is_(None), too_few))
-    _apply(routine, name, written, winner.but(priors=sa.func.nullif(winner.priors, "explicit")))
+    routine.call(_apply, model=name, **written, **winner.but(priors=sa.func.nullif(winner.priors, "explicit")).fields)
     with routine.when(blend.is_chosen(winner)):
         version = totals.next_version(lookup.stored(routine, name, "now"))
         routine.update(MODELS, model.model_id, coefficients=coefficients, **_AS_SCORED, version=version)
