@@ -34,6 +34,7 @@ SUITES = {
     "memory": memory.run,
     "accuracy": accuracy.run,
     "costs": real_rows.costs,
+    "labels": real_rows.several_labels,
     "features": real_rows.features,
     "papers": papers.run,
 }

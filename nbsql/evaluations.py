@@ -6,6 +6,7 @@ from nbsql import advice
 from nbsql.engines.base import Row, Session
 from nbsql.results import Evaluation, typed_records
 from nbsql.sql.tuning import metrics
+from nbsql.value_types import LABEL_SEPARATOR
 
 
 def from_tally(session: Session, model: Row, tally: list[Row], notes: list[str], method: str = "source") -> Evaluation:
@@ -13,7 +14,8 @@ def from_tally(session: Session, model: Row, tally: list[Row], notes: list[str],
         metrics._metrics, model=model["model"], **{name: [row[name] for row in tally] for name in metrics.TALLY}
     )
     known = {row["label"] for row in session.view("priors", model["model"])}
-    notes = [*notes, *advice.on_unknown_labels({row["actual"] for row in tally} - known - {None})]
+    given = {label for row in tally if row["actual"] for label in row["actual"].split(LABEL_SEPARATOR)}
+    notes = [*notes, *advice.on_unknown_labels(given - known)]
     parts: dict[str, Any] = {
         part: typed_records(model, columns.split(), (row for row in rows if row["part"] == part))
         for part, columns in metrics.PARTS.items()

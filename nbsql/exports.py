@@ -15,7 +15,7 @@ from nbsql.io.atomic import replacing, writing
 from nbsql.io.readers import Rows
 from nbsql.settings import SETTINGS
 from nbsql.sql.model import lookup
-from nbsql.sql.model.tables import COSTS
+from nbsql.sql.model.tables import COSTS, TAGGING
 from nbsql.sql.training import lifecycle
 from nbsql.value_types import SPELLINGS
 
@@ -35,7 +35,7 @@ _SCHEMA = pa.schema(
 )
 _SETTINGS = [setting.name for setting in SETTINGS if setting.name not in lifecycle.RESTORED]
 _STORED = [*_SETTINGS, *lifecycle.RESTORED, "id_type", "label_type", "documents"]
-_OPTIONAL = {"costs": "none", "features": "none", **dict.fromkeys(COSTS)}
+_OPTIONAL = {"costs": "none", "features": "none", "multi_label": False, **dict.fromkeys((*COSTS, *TAGGING))}
 """What an earlier export may lack."""
 _ROWS_A_BATCH = 4096
 

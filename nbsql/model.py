@@ -170,12 +170,13 @@ class Model:
         """The label of a text or of a mapping of features, or a list of labels for several, or for a frame."""
         text = self._as_text(text)
         if text is None or isinstance(text, str):
-            return self._predict_text(text, Scoring(None, min_probability)).label
+            answer = self._predict_text(text, Scoring(None, min_probability))
+            return (answer[0] if isinstance(answer, Records) else answer).label
         labels: list[Any] = []
         self.predict(
             text if frames.is_frame(text) else predictions.texts(text),
             min_probability=min_probability,
-            output=lambda table: labels.extend(table["label"].to_pylist()),
+            output=lambda table: labels.extend(predictions.answers(table)["label"].to_pylist()),
         )
         return labels
 
@@ -195,9 +196,9 @@ class Model:
     ) -> Any:
         """Labels with their probabilities.
 
-        One text gives a `Record`, or with `top` a `Records`. A frame gives the same kind of frame, and any other
-        source a `Records`. With `into` (a table) or `output` (a file, or a function of Arrow tables), the
-        predictions go there, and a `ScoringReport` comes back.
+        One text gives a `Record`, or with `top` or `multi_label` a `Records`. A frame gives the same kind of frame,
+        and any other source a `Records`. With `into` (a table) or `output` (a file, or a function of Arrow tables),
+        the predictions go there, and a `ScoringReport` comes back.
         """
         scoring, given = Scoring(top, min_probability), _only_source_options(dict(options))
         if into is None and (replace or incremental or rescore):
@@ -215,6 +216,7 @@ class Model:
             if weights is None:
                 session = stack.enter_context(self._engine.session("read" if into is None else "write"))
                 stored, opened = self._stored(session), open_source(session)
+            scoring = scoring.of(stored if weights is None else weights.model)
             if incremental and id_mode(opened) == "none":
                 raise SourceError("scoring incrementally needs an id column")
             predictions.check_kept(opened, scoring)
@@ -454,8 +456,9 @@ class Model:
             return Scorer(weights).predict(text, top=scoring.top, min_probability=scoring.min_probability)
         with self._engine.session("read", one_statement=True) as session:
             rows = session.predict_text(self.name, predictions.storable(text), scoring)
+        scoring = scoring.of(rows[0])
         records = typed_records(rows[0], scoring.columns, rows)
-        return records[0] if scoring.top is None else records
+        return records if scoring.is_ranked else records[0]
 
 
 _COLUMNS: dict[Definition, str] = {

@@ -72,7 +72,8 @@ def start(rows: Rows) -> list[pa.RecordBatch]:
 
 
 def in_memory(weights: Weights, rows: Rows, scoring: Scoring) -> Iterator[pa.Table]:
-    return tables(weights.predict(rows.batches, scoring.top, scoring.min_probability), weights.model, rows, scoring)
+    scored = weights.predict(rows.batches, scoring.top, scoring.min_probability)
+    return tables(scored, weights.model, rows, scoring.of(weights.model))
 
 
 def tables(
@@ -106,13 +107,18 @@ def writer(output: Any, source: Any = None) -> AbstractContextManager[Callable[[
     return open_output(output)
 
 
+def answers(table: pa.Table) -> pa.Table:
+    """Each document's first row."""
+    # A kept column may be called rank, but never log_score.
+    return table.filter(pc.field("rank") == 1) if "log_score" in table.column_names else table
+
+
 def written(results: Iterator[pa.Table], write: Callable[[pa.Table], object]) -> int:
     """Gives the number of documents."""
     documents = 0
     for table in results:
         write(table.drop_columns("position"))
-        # A kept column may be called rank, but never log_score.
-        documents += len(table.filter(pc.field("rank") == 1) if "log_score" in table.column_names else table)
+        documents += len(answers(table))
     return documents
 
 

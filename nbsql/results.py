@@ -12,7 +12,7 @@ lazy import pyarrow as pa
 from nbsql.display import notebook
 from nbsql.display.wording import assignments, inert, shown
 from nbsql.plurals import counted
-from nbsql.value_types import parsed, python_values
+from nbsql.value_types import LABEL_SEPARATOR, parsed, python_values
 lazy from nbsql.display import terminal
 
 _LABEL_COLUMNS = ("label", "predicted", "suggested", "runner_up")
@@ -191,7 +191,8 @@ class Evaluation:
     documents: int
     accuracy: float
     macro_f1: float
-    log_loss: float
+    log_loss: float | None
+    """None with `multi_label`."""
     calibration_error: float
     labels: Records
     confusion: Records
@@ -206,6 +207,9 @@ class Evaluation:
     roc_auc: float | None
     """Where the model has two labels, and the documents have both."""
     thresholds: Records
+    micro_f1: float
+    precision_at_1: float
+    """How often the best label is right, which is also the `accuracy`."""
 
     def to_dict(self) -> dict[str, Any]:
         return {name: list(value) if isinstance(value, Records) else value for name, value in vars(self).items()}
@@ -217,7 +221,7 @@ class Evaluation:
 
     @property
     def further_figures(self) -> dict[str, Any]:
-        return {"cost": self.cost, "roc_auc": self.roc_auc}
+        return {name: getattr(self, name) for name in ("cost", "roc_auc", "micro_f1", "precision_at_1")}
 
     @property
     def shown_figures(self) -> dict[str, Any]:
@@ -225,6 +229,8 @@ class Evaluation:
         figures = self.headline | self.further_figures
         if self.cost == round(self.documents * (1 - self.accuracy)):
             del figures["cost"]
+        for name in ("accuracy",) if self.log_loss is None else ("micro_f1", "precision_at_1"):
+            del figures[name]
         return {name: value for name, value in figures.items() if value is not None}
 
     @property
@@ -264,4 +270,12 @@ def typed_records(model: Mapping[str, Any], columns: Sequence[str], rows: Iterab
     types = {
         name: model["id_type" if name == "id" else "label_type"] for name in columns if name in ("id", *_LABEL_COLUMNS)
     }
-    return Records(columns, (row | {name: parsed(row[name], kind) for name, kind in types.items()} for row in rows))
+
+    def typed(name: str, text: str | None) -> object:
+        if name in sets and text is not None:
+            return [parsed(label, types[name]) for label in text.split(LABEL_SEPARATOR)]
+        return parsed(text, types[name])
+
+    # Beside an id, `label` is the document's own.
+    sets = {"label"} if model.get("multi_label") and "id" in columns else set()
+    return Records(columns, (row | {name: typed(name, row[name]) for name in types} for row in rows))

@@ -38,8 +38,9 @@ class Scorer:
         if text is None or isinstance(text, str):
             return self._weights.best(text or "", scoring.min_probability)[0]
         if isinstance(text, Mapping):
-            return self.predict(text, min_probability=min_probability).label
+            return self.predict(text, top=1, min_probability=min_probability)[0].label
         several = text if frames.is_frame(text) else predictions.texts(text)
+        scoring = Scoring(1, min_probability) if self._weights.model["multi_label"] else scoring
         return [label for table in self._tables(several, scoring) for label in table["label"].to_pylist()]
 
     def predict(self, source: Any, *, top: int | None = None, min_probability: float | None = None) -> Any:
@@ -49,7 +50,8 @@ class Scorer:
             if not isinstance(source, Mapping):
                 return predictions.collected(self._tables(source, scoring), source)
             source = predictions.one_row(source, self._weights.model["features"])
-        if scoring.top is None:
+        scoring = scoring.of(self._weights.model)
+        if not scoring.is_ranked:
             label, probability, known_terms = self._weights.best(source or "", scoring.min_probability)
             return Record(label=label, probability=probability, known_terms=known_terms)
         rows = self._weights.likeliest(source or "", scoring.top, scoring.min_probability)

@@ -88,6 +88,7 @@ SETTINGS = (
         "Further columns as evidence, each as COLUMN or COLUMN:category, :number or :text; or none.",
         needs_text=True,
     ),
+    Setting("multi_label", bool, False, "A document may have several labels, and each has its own probability."),
 )
 
 FEATURE_KINDS = ("category", "number", "text")
@@ -110,6 +111,7 @@ class Settings(TypedDict, total=False):
     folding: str | None
     costs: str | Mapping[Any, Mapping[Any, float]] | None
     features: str | Iterable[str] | Mapping[str, str] | None
+    multi_label: bool | None
 
 
 def features_in(setting: str) -> dict[str, str]:
@@ -133,6 +135,10 @@ def _by_label(value: Any) -> Any:
 
 
 def _as_argument(setting: Setting, value: Any) -> object:
+    if setting.type is bool:
+        if value not in (True, False):
+            raise SettingError(f"{setting.name} must be True or False, not {value!r}")
+        return bool(value)
     if setting.type is not str:
         kind: Any = Real if setting.type is float else Integral
         if not isinstance(value, kind) or isinstance(value, bool) or (setting.type is int and abs(value) >= 2**31):

@@ -25,7 +25,7 @@ from nbsql.sql.scoring.ranking import TIE
 
 type Floats = NDArray[np.float64]
 
-_SETTINGS = [setting for setting in SETTINGS if setting.name != "features"]
+_SETTINGS = [setting for setting in SETTINGS if setting.name not in ("features", "multi_label")]
 """The estimator takes texts alone."""
 
 

@@ -7,11 +7,13 @@ from typing import Any, Literal, TypedDict
 
 lazy import pyarrow as pa
 
-from nbsql.engines.base import InDatabase, Session, Source
+from nbsql.engines.base import InDatabase, Session, Source, numbered
 from nbsql.errors import SettingError, SourceError
 from nbsql.io.readers import Rows, read_rows
 from nbsql.io.readers.columns import Column, choose_columns, folded, listed
 from nbsql.io.readers.paths import looks_like_data_file
+from nbsql.sql.compiler.expressions import TEXT, TEXTS, Spelled
+from nbsql.value_types import LABEL_SEPARATOR
 
 
 class SourceOptions(TypedDict, total=False):
@@ -23,6 +25,8 @@ class SourceOptions(TypedDict, total=False):
     """False leaves out an id column that would be found unaided."""
     text: Column | Sequence[Column] | None
     label: Column | None
+    label_separator: str | None
+    """What stands between several labels in one text."""
     weight: Column | None
     terms: Column | bool | None
     """A column of lists of your own terms; or True, for documents that are lists of terms or term-to-count mappings."""
@@ -76,6 +80,8 @@ def opener(source: Any, options: dict[str, Any], *, labelled: bool, labels: Any 
     """A file is opened at once, so that a fault in it shows before the database is touched."""
     if (source is not None) + ("table" in options) + ("query" in options) != 1:
         raise SettingError("give one source: documents or a file, a table, or a query")
+    if (separator := options.get("label_separator")) is not None and not (labelled and separator):
+        raise SettingError("label_separator is a text such as |, for a source that is read with its labels")
     if source is not None:
         for name in options.keys() & _IN_DATABASE:
             raise SettingError(f"{name} is for a table or a query; here, give each document's terms with terms")
@@ -88,11 +94,23 @@ def opener(source: Any, options: dict[str, Any], *, labelled: bool, labels: Any 
             )
         rows = read_rows(source, labelled=labelled, labels=labels, keep=keep, **options)
         return _AlreadyOpen(rows)
-    for name in (options.keys() - {*_FOR_COLUMNS, *_IN_DATABASE, "progress"}) | (
+    for name in (options.keys() - {*_FOR_COLUMNS, *_IN_DATABASE, "progress", "label_separator"}) | (
         {"labels"} if labels is not None else set()
     ):
         raise SettingError(f"{name} does not apply to a table or a query")
-    return lambda session: in_database(session, options, labelled, keep)
+    return lambda session: _with_label_sets(session, in_database(session, options, labelled, keep), separator)
+
+
+def _with_label_sets(session: Session, source: InDatabase, separator: str | None) -> InDatabase:
+    """With a column of arrays, or of texts that the separator divides, as the one text that several labels are."""
+    if (label := source.columns.label) is None or not (separator or source.has_label_arrays):
+        return source
+    labels: Any = t"c{label}"
+    if not source.has_label_arrays:
+        labels = Spelled("split", TEXTS, t"CAST({labels} AS {TEXT})", separator)
+    values = {index: f"c{index}" for index in range(len(source.names))}
+    values[label] = f"{session.dialect.compile(Spelled('label_set', TEXT, labels, LABEL_SEPARATOR))} AS c{label}"
+    return replace(source, query=f"SELECT {', '.join(values.values())} FROM {numbered(source)}")
 
 
 @contextmanager
@@ -117,7 +135,7 @@ def table_named(session: Session, name: str) -> str:
 def in_database(session: Session, options: dict[str, Any], labelled: bool, keep: Any = ()) -> InDatabase:
     table = table_named(session, options["table"]) if "table" in options else None
     query = f"SELECT * FROM {table}" if table else options["query"].rstrip().rstrip(";")
-    names = [name for name, _ in session.describe(query)]
+    names, types = map(list, zip(*session.describe(query), strict=True))
     wanted = {name: options[name] for name in _FOR_COLUMNS if name in options}
     key = session.primary_key(table) if table and "id" not in wanted and "term" not in options else []
     if len(key) == 1:
@@ -126,7 +144,7 @@ def in_database(session: Session, options: dict[str, Any], labelled: bool, keep:
         if "count" in options:
             raise SettingError("count goes with term")
         columns = choose_columns(names, labelled=labelled, keep=keep, **wanted)
-        return InDatabase(query, names, columns, columns.ids_named, table)
+        return InDatabase(query, names, columns, columns.ids_named, table, types=types)
     if listed(keep) or "terms" in wanted or "text" in wanted:
         raise SettingError("term cannot go with text, terms or keep")
     count = options.get("count", "count" if "count" in map(folded, names) else None)
@@ -134,7 +152,7 @@ def in_database(session: Session, options: dict[str, Any], labelled: bool, keep:
     if columns.id is None or columns.terms is None:
         raise SourceError(f"rows of terms need an id column to say whose they are; the columns are: {', '.join(names)}")
     long_form = (columns.terms, columns.keep[0] if columns.keep else None)
-    return InDatabase(query, names, replace(columns, terms=None, keep=[]), columns.ids_named, table, long_form)
+    return InDatabase(query, names, replace(columns, terms=None, keep=[]), columns.ids_named, table, long_form, types)
 
 
 def numbered_if_no_ids(source: Source) -> Source:
@@ -142,13 +160,13 @@ def numbered_if_no_ids(source: Source) -> Source:
     if isinstance(source, InDatabase) or source.has_ids:
         return source
 
-    def numbered(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def with_numbers(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         before = 0
         for batch in batches:
             yield batch.set_column(1, "id", pa.arange(before + 1, before + len(batch) + 1).cast(pa.string()))
             before += len(batch)
 
-    batches = numbered(source.batches)
+    batches = with_numbers(source.batches)
     return Rows(batches, has_terms=source.has_terms, id_type="bigint", kept=source.kept, notes=source.notes)
 
 
@@ -164,7 +182,8 @@ def of_ids(session: Session, ids: Sequence[Any], query: str | None) -> Source:
 
 def followed_columns(session: Session, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     for name in options.keys() - {"table", "id", "text", "label", "weight", "progress", "features"}:
-        raise SettingError(f"{name} does not apply to follow")
+        hint = ": give it a column of arrays" if name == "label_separator" else ""
+        raise SettingError(f"{name} does not apply to follow{hint}")
     if "table" not in options:
         raise SettingError("follow needs a table")
     source = in_database(session, options, labelled=True)

@@ -12,6 +12,10 @@ type ValueType = Literal[
 ]
 
 
+LABEL_SEPARATOR = "\x1f"
+"""Between the labels of a document that has several, which are stored as one text."""
+
+
 class Spelling(NamedTuple):
     pattern: str
     """Matches the stored texts that can be given back in this type without loss."""

@@ -75,7 +75,7 @@ def test_it_equals_scikit_learn_on_the_same_terms_and_weights(settings, classifi
 
 def test_every_setting_is_a_parameter_with_the_same_default():
     assert NaiveBayesClassifier().get_params() == {
-        each.name: each.default for each in SETTINGS if each.name != "features"
+        each.name: each.default for each in SETTINGS if each.name not in ("features", "multi_label")
     } | {"tune": False}
 
 

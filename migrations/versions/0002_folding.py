@@ -1,4 +1,4 @@
-"""A model's `origin` and `coefficients`, and the settings `folding`, `costs` and `features`.
+"""A model's `origin` and `coefficients`, and the settings `folding`, `costs`, `features` and `multi_label`.
 
 Models that exist get the folding `basic`, which gives the terms they have.
 
@@ -50,6 +50,8 @@ _ADDED = {
     "cost_answers": ("TEXT[]", "ARRAY(VARCHAR)", None),
     "cost_values": ("FLOAT8[]", "ARRAY(DOUBLE)", None),
     "features": ("TEXT", "VARCHAR", "'none'"),
+    "multi_label": ("BOOLEAN", "BOOLEAN", "false"),
+    **dict.fromkeys(("threshold", "best_weight", "bias"), ("FLOAT8", "DOUBLE", None)),
 }
 """The last columns of `_models`: each one's type, its type on Trino, and the value for the models that exist."""
 

@@ -83,6 +83,7 @@ allow_shrink = click.option(
 metric = click.option("--metric", type=click.Choice(METRICS), help="What tuning makes best.  [default: accuracy]")
 
 _no_ids = click.option("--no-ids", is_flag=True, help="Ignore a column named id.")
+_separator = click.option("--label-separator", metavar="TEXT", help="What stands between several labels in one cell.")
 _own_terms = together(
     column("terms", "Lists of your own terms, in place of a text."),
     column("term", "Your own terms, for a table or a query with a row for each document and term."),
@@ -96,17 +97,19 @@ _file = together(
     click.option(
         "--input-format",
         metavar="FORMAT",
-        help="csv, csv-backslash, tsv, tsv-unquoted, json, jsonl, parquet, xlsx, lines or documents.",
+        help="csv, csv-backslash, tsv, tsv-unquoted, json, jsonl, parquet, xlsx, fasttext, lines or documents.",
     ),
 )
 in_database = together(table, query, id_and_text, _no_ids, _own_terms)
 unlabelled_source = together(source, in_database, _file)
-labelled_source = together(source, table, query, id_and_text, label, weight, _no_ids, _own_terms, _file)
+labelled_source = together(source, table, query, id_and_text, label, _separator, weight, _no_ids, _own_terms, _file)
 
 
 def _setting(setting: Setting) -> Decorator:
     if setting.name == "features":
         return click.option("--feature", "features", metavar="COLUMN[:KIND]", multiple=True, help=setting.help)
+    if setting.type is bool:
+        return click.option("--multi-label/--single-label", default=None, help=setting.help)
     return click.option(
         "--" + setting.name.replace("_", "-"),
         type=click.Choice(setting.choices) if 0 < len(setting.choices) <= 4 else setting.type,
@@ -120,7 +123,9 @@ settings = together(*map(_setting, SETTINGS))
 def given(options: dict[str, Any], *, needs_source: bool = False) -> dict[str, Any]:
     """The options that the user gave, as the methods of a model take them."""
     chosen = {
-        name: value for name, value in options.items() if value is not None and value is not False and value != ()
+        name: value
+        for name, value in options.items()
+        if value is not None and (value is not False or name == "multi_label") and value != ()
     }
     sources = len(chosen.keys() & {"source", "table", "query"})
     name = click.get_current_context().params.get("name", "")

@@ -14,7 +14,7 @@ from nbsql.display.wording import shortened
 from nbsql.errors import SourceError
 from nbsql.results import Records
 lazy from nbsql.database import Database
-lazy from nbsql.predictions import is_one_text
+lazy from nbsql.predictions import answers, is_one_text
 
 
 @nbsql.command()
@@ -51,9 +51,9 @@ def classify(
     scoring |= {"source": "-", "input_format": "lines", "encoding": encoding}
     if printer.chosen:
         with printer.stream() as write:
-            report = model.predict(**scoring, output=lambda table: write(table.select(["label"])))
+            report = model.predict(**scoring, output=lambda table: write(answers(table).select(["label"])))
     else:
-        report = model.predict(**scoring, output=lambda table: printer.labels(table["label"].to_pylist()))
+        report = model.predict(**scoring, output=lambda table: printer.labels(answers(table)["label"].to_pylist()))
     notes(report.notes)
 
 

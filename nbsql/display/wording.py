@@ -13,6 +13,7 @@ _ACTIVE = "\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
 _COUNTS = ("documents", "labels", "vocabulary_size", "occurrences", "mismatches")
 _MEASURES = (
     *("probability", "label_probability", "min_probability", "prior", "log_score", "score", "suspicion"),
+    *("micro_f1", "precision_at_1"),
     *("accuracy", "macro_f1", "log_loss", "calibration_error", "precision", "recall", "f1", "coverage"),
     *("contribution", "temperature", "roc_auc"),
 )

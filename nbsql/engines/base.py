@@ -3,7 +3,7 @@
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -35,6 +35,12 @@ class InDatabase:
     """The table that the query reads whole, if the user named one."""
     term_and_count: tuple[int, int | None] | None = None
     """The query has a row for each document and term, and these are the columns."""
+    types: Sequence[str] = ()
+
+    @property
+    def has_label_arrays(self) -> bool:
+        label = self.columns.label
+        return label is not None and (self.types[label].endswith("]") or self.types[label].startswith("array("))
 
 
 type Source = Rows | InDatabase
@@ -44,6 +50,8 @@ type Source = Rows | InDatabase
 class Scoring:
     top: int | None = None
     min_probability: float | None = None
+    multi_label: bool = False
+    """The model has several labels, so with no `top` a document has a row for each label that it is given."""
 
     def __post_init__(self) -> None:
         for name, kind, number in (("top", int, Integral), ("min_probability", float, Real)):
@@ -57,8 +65,15 @@ class Scoring:
             raise SettingError(f"min_probability must be from 0 to 1, not {self.min_probability:g}")
 
     @property
+    def is_ranked(self) -> bool:
+        return self.top is not None or self.multi_label
+
+    def of(self, model: Mapping[str, Any]) -> Scoring:
+        return Scoring(self.top, self.min_probability, True) if model["multi_label"] else self
+
+    @property
     def columns(self) -> list[str]:
-        return ["label", "probability", "known_terms", *([] if self.top is None else ["rank", "log_score"])]
+        return ["label", "probability", "known_terms", *(["rank", "log_score"] if self.is_ranked else [])]
 
     @property
     def arrow_types(self) -> dict[str, pa.DataType]:
@@ -69,6 +84,8 @@ class Scoring:
 
 class Session(ABC):
     """One transaction."""
+
+    dialect: Dialect
 
     @abstractmethod
     def run(self, definition: Definition, /, **arguments: Any) -> list[Row]:

@@ -53,7 +53,7 @@ class PredictionTable:
         if found:
             self._refuse_unless_predictions()
         self.ranks = 1 if scoring.top is None else min(scoring.top, session.view("models", model["model"])[0]["labels"])
-        """How many rows a document gets."""
+        """How many rows a document gets, unless the model gives each as many labels as it has."""
         self.model_key = int(hashlib.sha256(f"{model['model']} {model['origin']}".encode()).hexdigest()[:15], 16)
         """Added to each text's digest, so that a row that another model scored is out of date as a changed text is."""
 
@@ -69,7 +69,7 @@ class PredictionTable:
             self.values["label"] = f"CAST(label AS {self.storable_type(model['label_type'])})"
         # A kept column may be called rank, but never log_score.
         self.has_ranks = {"rank", "log_score"} <= self.stored.keys()
-        if self.has_ranks and scoring.top is None:
+        if self.has_ranks and not scoring.is_ranked:
             self.values |= {n: f"CAST(NULL AS {self.stored[n]})" for n in ("rank", "log_score") if n not in self.kept}
         self.users_columns = [name for name in self.stored if name not in self.values]
 
@@ -78,11 +78,10 @@ class PredictionTable:
         all_documents = self._count_identified(documents) if self.into.incremental else None
         if self.stored:
             self._allow_publishing()
-            rows = self._update(documents) if self.into.incremental else self.replace(self._predictions(documents))
+            scored = self._update(documents) if self.into.incremental else self.replace(self._predictions(documents))
         else:
-            rows = self.create(self._predictions(documents))
+            scored = self.create(self._predictions(documents))
             self._allow_publishing()
-        scored = rows // self.ranks
         return {"scored": scored, "unchanged": 0 if all_documents is None else all_documents - scored}
 
     # What may be written to.
@@ -112,7 +111,7 @@ class PredictionTable:
                 f"the table {table} exists: replace its predictions (--replace, or replace), or score only what is "
                 "new (--incremental, or incremental)"
             )
-        if self.scoring.top is not None and "rank" in self.stored and "log_score" not in self.stored:
+        if self.scoring.is_ranked and "rank" in self.stored and "log_score" not in self.stored:
             raise OutputError(f'{table} has a column "rank" of its own, which top would overwrite: rename it')
 
     def _holds_predictions(self) -> bool:
@@ -161,12 +160,12 @@ class PredictionTable:
             f"(SELECT {', '.join(f'{value} AS {quoted(name)}' for name, value in self.values.items())} FROM {scored})"
         )
 
-    # Writing. Each of these gives the number of rows that it scored.
+    # Writing. Each of these gives the number of documents that it scored.
 
     def _update(self, documents: str) -> int:
         id_type = dict(self.session.describe(f"SELECT given_id FROM {documents} AS source"))["given_id"]
         was_ranked = self.has_ranks and self._any(f"{self.name} WHERE log_score IS NOT NULL")
-        is_ranked = self.scoring.top is not None
+        is_ranked = self.scoring.is_ranked
         other_shape = was_ranked != is_ranked and self._any(self.name)
         if other_shape or id_type.partition("(")[0] != self.stored["id"].partition("(")[0]:
             raise self._needs_replacing("id" if was_ranked == is_ranked else "rank")
@@ -183,7 +182,7 @@ class PredictionTable:
         types = self.types_of(fresh)
         by_id = (
             "id" not in self._retyped(types)
-            and self._is_keyed(fresh, self.scoring.top is not None)
+            and self._is_keyed(fresh, self.scoring.is_ranked)
             and self._is_keyed(self.name, self.has_ranks and "rank" not in self.kept)
         )
         if not by_id:
@@ -199,9 +198,10 @@ class PredictionTable:
 
     def _merge(self, fresh: str, types: dict[str, str], documents: str | None = None) -> int:
         """One statement, so that it is whole on any engine. With `documents`, rows of other ids are left alone."""
-        rank = "1" if self.scoring.top is None else "rank"
+        rank = "rank" if self.scoring.is_ranked else "1"
         stored_rank = "coalesce(stored.rank, 1)" if self.has_ranks and "rank" not in self.kept else "1"
-        surplus = f"{stored_rank} > {self.ranks} AND {_has_id(fresh)}"
+        is_rewritten = _has_id(fresh, f"{stored_rank} = {'fresh.rank' if self.scoring.is_ranked else 1}")
+        surplus = f"NOT {is_rewritten} AND {_has_id(fresh)}"
         if self.has_ranks:
             self._refuse_to_lose(
                 f"{surplus} AND NOT EXISTS (SELECT 1 FROM {self.name} AS best WHERE best.id = stored.id "
@@ -216,7 +216,7 @@ class PredictionTable:
 
         branches = [f"SELECT 'score' AS nbsql_change, {rank} AS nbsql_rank, fresh.* FROM {fresh} AS fresh"]
         if self.has_ranks or not documents:
-            gone = surplus if documents else f"NOT {_has_id(fresh, f'{stored_rank} <= {self.ranks}')}"
+            gone = surplus if documents else f"NOT {is_rewritten}"
             rows = f"{self.name} AS stored WHERE {gone} GROUP BY stored.id, 2"
             branches.append(changes("delete", stored_rank, rows, {"id": "stored.id"}))
         keeping = ""
@@ -237,7 +237,7 @@ class PredictionTable:
             "WHEN NOT MATCHED AND nbsql_change = 'score' "
             f"THEN INSERT ({', '.join(names)}) VALUES ({', '.join(f'fresh.{name}' for name in names)})"
         )
-        return self._count(fresh)
+        return self.documents_in(fresh)
 
     def _fit(self, types: dict[str, str]) -> None:
         """Alter the table in place, so that it keeps its grants, its indexes and the views on it."""
@@ -301,8 +301,9 @@ class PredictionTable:
         counts = "count(*) AS all_rows, count(id) AS identified, count(DISTINCT id) AS ids"
         return self.session.fetch(f"SELECT {counts} FROM {rows} AS counted")[0]
 
-    def _count(self, rows: str) -> int:
-        return int(self.session.fetch(f"SELECT count(*) AS n FROM {rows} AS counted")[0]["n"])
+    def documents_in(self, rows: str) -> int:
+        only = "WHERE rank = 1" if self.scoring.is_ranked else ""
+        return int(self.session.fetch(f"SELECT count(*) AS n FROM {rows} AS counted {only}")[0]["n"])
 
     def _any(self, rows: str) -> bool:
         return bool(self.session.fetch(f"SELECT 1 FROM {rows} LIMIT 1"))
@@ -329,13 +330,13 @@ class PredictionTable:
 
     def create(self, fresh: str) -> int:
         self.session.fetch(f"CREATE TABLE {self.name} AS SELECT * FROM {fresh} AS fresh")
-        return self._count(fresh)
+        return self.documents_in(fresh)
 
     def refill(self, fresh: str, types: dict[str, str]) -> int:
         self.session.fetch(f"DELETE FROM {self.name}")
         self._fit(types)
         self.session.fetch(f"INSERT INTO {self.name} ({', '.join(map(quoted, types))}) SELECT * FROM {fresh} AS fresh")
-        return self._count(fresh)
+        return self.documents_in(fresh)
 
     def retype(self, column: str, kind: str) -> None:
         """Every value in the column is about to be written again."""

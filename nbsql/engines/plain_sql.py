@@ -26,5 +26,5 @@ def plain_sql(dialect: Dialect, table: Callable[[str], str], model: Row, source:
             {dialect.occurrences(t"documents", settings, sa.false())}
         ), {join.stored_weights(t"model = {model['model']}")}, {join.scores(settings)},
         {ranking.predictions(settings, options.top, options.min_probability)}
-        SELECT position AS id, {", ".join(options.columns)!s} FROM predictions"""
+        SELECT position AS id, {", ".join(options.of(model).columns)!s} FROM predictions"""
     return fill(dialect.compile(query), lambda kind, name: numbered(source) if kind == "stage" else table(name))

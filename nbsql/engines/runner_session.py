@@ -24,7 +24,7 @@ class Staged(NamedTuple):
 
 class RunSession[AnyRunner: Runner](Session):
     def __init__(self, runner: AnyRunner) -> None:
-        self._runner = runner
+        self._runner, self.dialect = runner, runner.dialect
 
     @abstractmethod
     def _stage(self, source: Source, digests: bool = False) -> Staged:
@@ -46,7 +46,9 @@ class RunSession[AnyRunner: Runner](Session):
         return report, self.run(search._tune, metric=tune, **({} if staged.has_terms else written), **fixed)
 
     def predict_text(self, model: str, text: str | None, scoring: Scoring) -> list[Row]:
-        return self.run(one_text._predict_text, model=model, text=text, **asdict(scoring))
+        return self.run(
+            one_text._predict_text, model=model, text=text, top=scoring.top, min_probability=scoring.min_probability
+        )
 
     def _start(self, model: str, scoring: Scoring) -> Row:
         """Check the model, and bind it and the options for the queries of `bulk`."""

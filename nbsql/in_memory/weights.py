@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
+lazy from scipy.special import expit
 
 from nbsql.in_memory import counts
 from nbsql.in_memory.terms import Array
@@ -16,7 +17,7 @@ from nbsql.in_memory.threads import in_pieces
 from nbsql.in_memory.tokeniser import tokeniser_of
 from nbsql.sql.model.blend import DAMPING, SCALE_EXPONENT
 from nbsql.sql.model.tables import COSTS
-from nbsql.sql.scoring.ranking import ROUNDING, TIE
+from nbsql.sql.scoring.ranking import ROUNDING, THRESHOLD, TIE
 from nbsql.value_types import parsed
 
 _DENSE_CELLS, _DENSE_CELLS_A_WEIGHT = 2**20, 16
@@ -85,7 +86,7 @@ class Weights:
 
     def _log_odds(self, differences: Array, length: Any) -> Array:
         """`ranking.log_odds`, from each score less the best."""
-        if (temperature := self.model["temperature"]) is None:
+        if (temperature := self.model["temperature"]) is None or self.model["multi_label"]:
             return differences
         softening = temperature * np.maximum(length, 1.0) ** self.model["length_exponent"]
         return (-differences) ** self.model["gap_exponent"] / -softening  # type: ignore[no-any-return]
@@ -111,7 +112,7 @@ class Weights:
 
     def best(self, text: str, min_probability: float | None) -> tuple[Any, float, int]:
         """The label in its own type, the probability and known_terms."""
-        if self._stated_costs is not None:
+        if self._stated_costs is not None or self.model["multi_label"]:
             return self.likeliest(text, 1, min_probability)[0][:3]
         scores, known_terms, length = self._text_scores(text)
         best = scores.item(scores.argmax())
@@ -122,14 +123,14 @@ class Weights:
         is_sure = min_probability is None or probability + ROUNDING >= min_probability
         return self._typed_labels[place] if is_sure else None, probability, known_terms
 
-    def likeliest(self, text: str, top: int, min_probability: float | None) -> list[tuple[Any, ...]]:
+    def likeliest(self, text: str, top: int | None, min_probability: float | None) -> list[tuple[Any, ...]]:
         """The same for each of the top labels, with rank and log_score."""
         scores, known_terms, length = self._text_scores(text)
-        [places], [scores], [odds], [total] = self._ranked(scores[None], length, top)
+        _, _, places, scores, probabilities, _ = self._given(scores[None], length, top, min_probability)
         return [
             (self._typed_labels[place] if p + ROUNDING >= (min_probability or 0) else None, p, known_terms, rank, score)
             for rank, (place, p, score) in enumerate(
-                zip(places, (odds[places] / total).tolist(), scores.tolist(), strict=True), start=1
+                zip(places, probabilities.tolist(), scores.tolist(), strict=True), start=1
             )
         ]
 
@@ -161,6 +162,32 @@ class Weights:
             odds *= odds > np.exp(_NEGLIGIBLE + 1)
         return places, log_scores, odds, np.einsum("ij->i", odds)
 
+    def _own_probabilities(self, scores: Array) -> Array:
+        """`ranking.own_probability`"""
+        model, best = self.model, scores.max(1, keepdims=True)
+        if model["bias"] is not None:
+            return expit(scores / model["temperature"] + model["best_weight"] * best + model["bias"])  # type: ignore[no-any-return]
+        return expit(scores - best + 1 if model["event_model"] == "blend" else scores)  # type: ignore[no-any-return]
+
+    def _given(self, scores: Array, lengths: Any, top: int | None, min_probability: float | None) -> tuple[Any, ...]:
+        """For each label that is given: its row, rank from 0, place, score and probability. And a function from rows
+        and places to their probabilities."""
+        own, sizes = None, np.array(len(self))
+        if self.model["multi_label"]:
+            own = self._own_probabilities(scores)
+            if top is None:
+                threshold = min_probability or self.model["threshold"] or THRESHOLD
+                sizes = np.maximum((own >= threshold - ROUNDING).sum(1, keepdims=True), 1)
+                top = int(sizes.max())
+        places, scores, odds, sums = self._ranked(scores, lengths, top or 1)
+        rows, ranks = (np.indices(places.shape)[1] < sizes).nonzero()
+
+        def probability(rows: Array, places: Array) -> Any:
+            return odds[rows, places] / sums[rows] if own is None else own[rows, places]
+
+        places = places[rows, ranks]
+        return rows, ranks, places, scores[rows, ranks], probability(rows, places), probability
+
     def _predicted(self, documents: pa.RecordBatch, top: int | None, min_probability: float | None) -> pa.Table:
         names = documents.schema.names
         if "terms" in names:
@@ -176,22 +203,20 @@ class Weights:
         if not self._is_dense:
             evidence += total(matrix.data) * self._label_weights + (matrix @ self._term_weights)[:, None]
         scores = self._scores(evidence, matrix.data, total)
-        places, scores, odds, sums = self._ranked(scores, lengths, top or 1)
-        rows, ranks = np.indices(places.shape).reshape(2, -1)
-        places = places.ravel()
-        probability = odds[rows, places] / sums[rows]
+        rows, ranks, places, scores, probability, probability_of = self._given(scores, lengths, top, min_probability)
+        is_ranked = top is not None or self.model["multi_label"]
         columns = {
             "label": self._labels.take(pa.array(places, mask=probability + ROUNDING < (min_probability or 0))),
             "probability": probability,
             "known_terms": known_terms[rows, 0],
         }
-        if top is not None:
-            columns |= {"rank": ranks.astype(np.int32) + 1, "log_score": scores.ravel()}
+        if is_ranked or "actual" in names:
+            columns |= {"rank": ranks.astype(np.int32) + 1, "log_score": scores}
         if "actual" in names:
             actual = pc.index_in(documents["actual"], self._labels).fill_null(-1).to_numpy()[rows]
-            columns["actual_probability"] = odds[rows, actual] / sums[rows] * (actual >= 0)
+            columns["actual_probability"] = probability_of(rows, actual) * (actual >= 0)
         carried = documents.select([n for n in names if n in ("position", "id", "actual") or n.startswith("kept_")])
-        carried = carried if top is None else carried.take(rows)
+        carried = carried.take(rows) if is_ranked else carried
         given = dict(zip(carried.schema.names, carried.columns, strict=True))
         return pa.table({name: given.pop(name) for name in ("position", "id") if name in given} | columns | given)
 

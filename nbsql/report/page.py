@@ -56,7 +56,7 @@ def _asset(name: str) -> str:
 
 def _text(value: object) -> str:
     """An id or a label as the views spell it."""
-    return spell(value)[0]
+    return ", ".join(map(_text, value)) if isinstance(value, list) else spell(value)[0]
 
 
 def _percent(share: float) -> str:

@@ -53,6 +53,7 @@ class Dialect(Compiler):
     ``a=b|c=d|``. An engine that has NFKC uses that, with the exceptions in the much shorter table {4}.
     `json_cells` is a query of the two keys and the number of each cell in an object of objects.
     `json_field` is the value, as text, of the key {1} in the object {0}. Without that key, it fails with the words {2}.
+    `label_set` joins the array {0} with {1}: trimmed, in order, and with no blank or repeat.
     `width_bucket` counts the rising bounds {1} that are at most {0}.
     `of_document` lists {0} over a document's rows, and need not where {1} is false.
     `stated_costs` sums (cost − 1) × odds over the mistakes {3}, {4}, {5} that answer {0}; labels {1} have odds {2}.

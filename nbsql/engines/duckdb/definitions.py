@@ -132,8 +132,14 @@ def statements() -> list[str]:
             "The likeliest labels of a text, with their probabilities.",
         ),
         "predict_query": (
-            t"(the_model, the_query, {options!s}) AS TABLE {_predict_query()}",
+            t"(the_model, the_query, top := NULL, min_probability := 0) AS TABLE {_predict_query()}",
             "Score every row of a query of (id, text): the bulk path.",
+        ),
+        "tags": (
+            t"""
+            (the_model, the_text, min_probability := 0) AS TABLE SELECT label, probability
+            FROM {slot("macro", "predict")!s}(the_model, the_text, top := NULL, min_probability := min_probability)""",
+            "With multi_label, the best label of a text and all that reach the threshold.",
         ),
         "explain": (
             t"(the_model, the_text) AS TABLE {_explain()}",

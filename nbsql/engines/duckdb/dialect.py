@@ -53,6 +53,10 @@ class DuckDialect(Dialect):
         ),
         "json_keys": "json_keys({0})",
         "json_numbers": "CAST(json_extract_string({0}, '$.*') AS DOUBLE[])",
+        "label_set": (
+            "array_to_string(list_sort(list_distinct("
+            "list_transform({0}, lambda w: nullif(trim(CAST(w AS TEXT)), '')))), {1})"
+        ),
         # No replacement has 20 characters, and splitting all the rest of the table would take ten times as long.
         "map_characters": (
             "list_reduce(list_distinct(regexp_extract_all({1}, {2})), "

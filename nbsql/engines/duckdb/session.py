@@ -105,7 +105,7 @@ class DuckSession(RunSession[DuckRunner]):
         self._stage(source)
         id = "id" if isinstance(source, Rows) else "position" if source.columns.id is None else "given_id"
         kept = "".join(f", kept_{index}" for index in range(len(kept_names(source))))
-        listed, order = f"position, {id} AS id, {_predicted(scoring)}{kept}", "" if scoring.top is None else ", rank"
+        listed, order = f"position, {id} AS id, {_predicted(scoring)}{kept}", ", rank" if scoring.is_ranked else ""
         for scored, part in self._scored(weights, scoring):
             with self._runner.reading("nbsql_scored", scored):
                 table = self._runner.arrow(f"SELECT {listed} FROM {part} ORDER BY position{order}")

@@ -50,6 +50,10 @@ class PostgresDialect(Dialect):
         "json_field": SCHEMA + "._json_field({0}, {1}, {2})",
         "json_keys": "(SELECT array_agg(key) FROM json_each_text(CAST({0} AS JSON)))",
         "json_numbers": "(SELECT array_agg(CAST(value AS DOUBLE PRECISION)) FROM json_each_text(CAST({0} AS JSON)))",
+        "label_set": (
+            '(SELECT string_agg(DISTINCT trim(w) COLLATE "C", {1} ORDER BY trim(w) COLLATE "C") '
+            "FROM unnest(CAST({0} AS text[])) AS w WHERE trim(w) <> '')"
+        ),
         "map_characters": SCHEMA + "._map_characters({0}, {2}, {4})",
         # This cannot be hashed, so the planner looks a model's rows up, and never reads those of every model.
         "looked_up": "ANY (ARRAY[{0}])",

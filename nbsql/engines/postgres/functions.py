@@ -24,7 +24,7 @@ from nbsql.sql.training import (
     totals,
     write,
 )
-from nbsql.sql.tuning import blend_fit, calibration, folds, held_out, leaderboard, leave_one_out, metrics, search
+from nbsql.sql.tuning import blend_fit, calibration, folds, held_out, leaderboard, leave_one_out, metrics, search, tags
 
 # The tables hold many models and are read straight after a load, so their statistics cannot be trusted. With no
 # nested loops and no grouping by sorts, a wrong estimate costs a constant factor and never a square.
@@ -83,6 +83,7 @@ _SECTIONS: dict[str, dict[Definition, str]] = {
         **dict.fromkeys((lifecycle._restore, lifecycle._empty), ""),
     },
     "Holding training documents out, and evaluating.": {
+        folds._fold_counts: "ROWS 1000000",
         **dict.fromkeys((leave_one_out._leave_one_out, folds._by_folds, blend_fit._blend_features), ""),
         **dict.fromkeys((held_out._copies, held_out._held_out_scores), ""),
         held_out._held_out_part: f"{_FOR_A_WORKER} {_BULK}",
@@ -94,6 +95,7 @@ _SECTIONS: dict[str, dict[Definition, str]] = {
     "Calibrating and tuning.": {
         **dict.fromkeys((calibration._fit_calibration, blend_fit._fit_coefficients), ""),
         **dict.fromkeys((leaderboard._measure, leaderboard._try_family, leaderboard._try_blend), ""),
+        tags._calibrate_tags: "",
         calibration.calibrate: _BULK,
         **dict.fromkeys((search._apply, search._sample), ""),
         # Parallel workers cannot read the temporary tables that the search keeps.

@@ -108,7 +108,7 @@ def _score_slice(routine: Routine) -> None:
     """The answers for a slice's documents. Where that is the likeliest label of one block, no other gets a row."""
     options, model = _parameters(routine)
     labels = Sql(t"(SELECT count(*) FROM {LABELS} WHERE model_id = {model.model_id})")
-    with routine.when((options.top > 1) | ranking.has_costs(model) | (labels > wide.WIDEST)):
+    with routine.when((options.top > 1) | ranking.needs_every_label(model) | (labels > wide.WIDEST)):
         routine.give(query(SCORED, t"SELECT * FROM {routine.rows_of(_rank_slice, **options.fields)}"))
     known_terms, give = _scoring(routine, options, model)
     label = ranking.if_sure(options.min_probability)

@@ -14,14 +14,14 @@ from nbsql.engines.postgres.plpgsql import columns, compiled, declaration, param
 from nbsql.engines.postgres.session import FEW_BYTES, FEW_ROWS, JSON_ROWS
 from nbsql.errors import SettingError
 from nbsql.settings import SETTINGS
-from nbsql.sql.compiler.expressions import TEXT, Formula, column
+from nbsql.sql.compiler.expressions import TEXT, Formula, Spelled, column
 from nbsql.sql.compiler.templates import View, fill
 from nbsql.sql.model import tokeniser
 from nbsql.sql.model.views import PRIORS, VIEWS
 from nbsql.sql.scoring import wide
 from nbsql.sql.training import labels, sources, write
 from nbsql.sql.tuning import metrics
-from nbsql.value_types import SPELLINGS
+from nbsql.value_types import LABEL_SEPARATOR, SPELLINGS
 
 _WIDTH = 120
 _WORDS = re.compile(r"""(?:'[^']*'|"[^"]*"|\S)+""")
@@ -59,6 +59,7 @@ def _blanks() -> dict[str, str]:
         "batches": documents.batches(t"to_score", t"label", t"$3"),
         "labelled": labels.as_in_model(t"source", known=t'{PRIORS} WHERE model = $2 COLLATE "default"'),
         "flaw": sources.flaw(),
+        "label_set": Spelled("label_set", TEXT, t"nullif(concat($1), '')::text[]", LABEL_SEPARATOR),
         "tallied": metrics.tally(t"(SELECT *, label AS predicted FROM scored) AS outcomes", t'$2 COLLATE "default"'),
         "trained_row": metrics.trained_row(t"trained"),
         "value_types": list(SPELLINGS),

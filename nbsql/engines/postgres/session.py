@@ -63,6 +63,8 @@ def _as_json(batch: pa.RecordBatch) -> str:
 
 
 class PostgresSession(Session):
+    dialect = DIALECT
+
     def __init__(self, connection: sa.Connection, schema: str) -> None:
         self._native: psycopg.Connection[Any] = connection.connection.driver_connection  # type: ignore[assignment]
         self._schema = quoted(schema)

@@ -31,6 +31,9 @@ class TrinoDialect(Dialect):
             "THEN json_extract_scalar({0}, '$[\"' || {1} || '\"]') WHEN {0} IS NOT NULL THEN fail({2}) END"
         ),
         "json_string": "json_format(CAST({0} AS JSON))",
+        "label_set": (
+            "array_join(array_sort(array_distinct(transform({0}, w -> nullif(trim(CAST(w AS VARCHAR)), '')))), {1})"
+        ),
         "map_characters": (
             "reduce(array_distinct(regexp_extract_all({1}, {2})), CAST({0} AS VARCHAR), "
             "(mapped, c) -> replace(mapped, c, coalesce(split_part(split_part({4}, c || '=', 2), '|', 1), "

@@ -45,7 +45,8 @@ class IcebergPredictionTable(PredictionTable):
             client.fetch("CREATE SCHEMA IF NOT EXISTS default")
         blanks = "".join(f", CAST(NULL AS {self.stored[name]}) AS {quoted(name)}" for name in self.users_columns)
         create = "CREATE OR REPLACE" if self.stored else "CREATE"
-        return int(client.fetch(f"{create} TABLE {self.name} AS SELECT *{blanks} FROM {fresh}", BROADCAST)[0]["rows"])
+        [made] = client.fetch(f"{create} TABLE {self.name} AS SELECT *{blanks} FROM {fresh}", BROADCAST)
+        return self.documents_in(self.name) if self.scoring.is_ranked else int(made["rows"])
 
     @override
     def replace(self, fresh: str) -> int:

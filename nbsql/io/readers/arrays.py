@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from nbsql.io.readers.chunks import Values
 from nbsql.io.readers.values import as_list, as_object, is_list, plain, spell
-from nbsql.value_types import ValueType
+from nbsql.value_types import LABEL_SEPARATOR, ValueType
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _HOLDS_UNSTORABLE = "holds a NUL character or half of a surrogate pair, which a database cannot store"
@@ -51,6 +51,11 @@ def object_array(fields: Mapping[str, list[Values]]) -> pa.Array:
     """The documents of a model with features, from the columns of each key."""
     texts = [text_array(columns, name).to_pylist() for name, columns in fields.items()]
     return pa.array([as_object(zip(fields, row, strict=True)) for row in zip(*texts, strict=True)], pa.large_string())
+
+
+def label_set(labels: Iterable[str]) -> str:
+    """Several labels as they are stored: see `sql.model.label_sets`."""
+    return LABEL_SEPARATOR.join(sorted({label.strip(" ") for label in labels} - {""}))
 
 
 def key_array(values: Values, role: str, *, trim: bool = False) -> tuple[pa.Array, set[ValueType], bool]:
@@ -157,28 +162,21 @@ def _spell_each(values: list[Any], role: str) -> tuple[list[str | None], set[Val
     texts: list[str | None] = []
     types: set[ValueType] = set()
     for index, value in enumerate(map(plain, values)):
-        if role == "label" and is_list(value):
-            value = _only_label(value, index)
-        if value is None:
-            texts.append(None)
-            continue
+        is_set = role == "label" and is_list(value)
         try:
-            text, value_type = spell(value)
+            spelled = [spell(each) for each in (_members(value) if is_set else [value]) if each is not None]
         except TypeError as error:
             raise BadValueError(index, f"the {role} is of type {error}, not a string or a number") from None
-        texts.append(text)
-        if text and not text.isspace():
-            types.add(value_type)
+        types.update(value_type for text, value_type in spelled if text.strip())
+        if not spelled:
+            texts.append(None)
+        else:
+            texts.append(label_set(text for text, _ in spelled) if is_set else spelled[0][0])
     return texts, types
 
 
-def _only_label(listed: Any, index: int) -> Any:
-    """Labelling tools export a list of labels for each document, even where only one is allowed."""
-    labels = [_only_label(item, index) if is_list(item) else plain(item) for item in listed]
-    labels = [label for label in labels if label is not None]
-    if any(label != labels[0] for label in labels):
-        raise BadValueError(index, f"there are several labels, {labels!r:.60}, and a document can have only one")
-    return labels[0] if labels else None
+def _members(listed: Any) -> list[Any]:
+    return [label for item in listed for label in (_members(item) if is_list(item) else [plain(item)])]
 
 
 def _count_terms(document: Any) -> Mapping[str, int]:

@@ -14,6 +14,7 @@ from nbsql.io.readers.chunks import BATCH_BYTES, DOCUMENT_BYTES, TOO_LARGE, Chun
 from nbsql.io.readers.frames import is_frame, series_values
 from nbsql.io.readers.lookalikes import Lookalikes
 from nbsql.io.readers.rows import Rows
+from nbsql.io.readers.values import as_list
 from nbsql.value_types import ValueType
 
 _TRIMMED = "Spaces around labels were removed."
@@ -51,7 +52,8 @@ class Parallel:
 class BatchBuilder:
     """Converts the chunks of one reader after another, and fills in `rows` with what it learns of them."""
 
-    def __init__(self, parallels: Mapping[str, Parallel], rows: Rows) -> None:
+    def __init__(self, parallels: Mapping[str, Parallel], rows: Rows, label_separator: str | None) -> None:
+        self._label_separator = label_separator
         self._parallels = parallels
         self._rows = rows
         self._last_position = 0
@@ -110,12 +112,14 @@ class BatchBuilder:
                 return self._parallels[role].take(count)
             return None if index is None else chunk.values[index]
 
-        weights = values("weight", columns.weight)
+        labels, weights = values("label", columns.label), values("weight", columns.weight)
+        if (separator := self._label_separator) and labels is not None:
+            labels = [each.split(separator) if isinstance(each, str) else each for each in as_list(labels)]
         trim = reader.hand_typed and columns.label is not None
         fields = {
             "position": positions,
             "id": self._keys("id", values("id", columns.id), count, trim=False),
-            "label": self._keys("label", values("label", columns.label), count, trim=trim),
+            "label": self._keys("label", labels, count, trim=trim),
             "weight": pa.nulls(count, pa.float64()) if weights is None else arrays.weight_array(weights),
         }
         if columns.features:

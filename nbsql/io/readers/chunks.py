@@ -31,6 +31,7 @@ class Request:
     id: Column | Literal[False] | None = None
     text: Column | Sequence[Column] | None = None
     label: Column | None = None
+    label_separator: str | None = None
     weight: Column | None = None
     terms: Column | bool | None = None
     keep: Column | Sequence[Column] | None = None

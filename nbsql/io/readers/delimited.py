@@ -1,5 +1,6 @@
-"""CSV, TSV and plain lines."""
+"""CSV, TSV, plain lines and fastText's lines."""
 
+import re
 from itertools import islice
 
 from nbsql.errors import SourceError
@@ -10,6 +11,9 @@ from nbsql.io.readers.csv_formats import CsvFormat, csv, find_csv_format
 from nbsql.io.readers.headers import Cells, Header, Sample, named_header, read_table
 from nbsql.io.readers.records import no_records
 from nbsql.io.readers.streams import Text, line_ends
+
+FAST_TEXT_LABEL = "__label__"
+_LABELS = re.compile(rf"(?<!\S){FAST_TEXT_LABEL}(\S*)")
 
 
 def read_delimited(text: Text, request: Request, file_format: str | None) -> Reader:
@@ -39,6 +43,14 @@ def read_lines(text: Text, request: Request) -> Reader:
     columns = request.choose(["text"])
     rows = ((number, (line.rstrip("\r\n"),), len(line)) for number, line in enumerate(text.lines(), 1))
     return Reader(["text"], columns, gather(rows, columns), "line")
+
+
+def read_fast_text(text: Text, request: Request) -> Reader:
+    """A document a line, whose labels are the words that start with ``__label__``."""
+    request.allow_only("--encoding", source="fastText's lines")
+    columns, lines = request.choose(["label", "text"]), enumerate(text.lines(), 1)
+    rows = ((n, (_LABELS.findall(line), _LABELS.sub("", line).strip()), len(line)) for n, line in lines if line.strip())
+    return Reader(["label", "text"], columns, gather(rows, columns), "line")
 
 
 def _is_table(sample: Sample, request: Request, name: str) -> bool:

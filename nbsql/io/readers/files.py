@@ -7,7 +7,7 @@ from typing import Any
 
 from nbsql.errors import SettingError, SourceError
 from nbsql.io.readers.chunks import Reader, Request
-from nbsql.io.readers.delimited import read_delimited, read_lines
+from nbsql.io.readers.delimited import FAST_TEXT_LABEL, read_delimited, read_fast_text, read_lines
 from nbsql.io.readers.folders import read_folder
 from nbsql.io.readers.json_values import JSON_START, read_json
 from nbsql.io.readers.paths import format_by_extension
@@ -16,7 +16,7 @@ lazy from nbsql.io.readers.parquet import read_parquet
 lazy from nbsql.io.readers.workbooks import read_workbook
 
 _DELIMITED = ("csv", "csv-backslash", "tsv", "tsv-unquoted")
-INPUT_FORMATS = (*_DELIMITED, "json", "jsonl", "parquet", "xlsx", "lines", "documents")
+INPUT_FORMATS = (*_DELIMITED, "json", "jsonl", "parquet", "xlsx", "fasttext", "lines", "documents")
 _BY_SIGNATURE = {b"PAR1\x15": "parquet", b"PK\x03\x04": "xlsx", b"\xd0\xcf\x11\xe0": "xlsx"}
 _UNREADABLE = {b"7z\xbc\xaf": "7z", b"%PDF-": "PDF"}
 
@@ -42,6 +42,8 @@ def read_file(source: Any, request: Request, resources: ExitStack) -> Reader:
     text = Text(stream, request)
     if file_format == "lines":
         return read_lines(text, request)
+    if file_format == "fasttext" or (file_format is None and text.head.lstrip().startswith(FAST_TEXT_LABEL)):
+        return read_fast_text(text, request)
     if file_format in ("json", "jsonl") or (file_format is None and JSON_START.match(text.head)):
         return read_json(text, request, one_per_line=file_format == "jsonl")
     return read_delimited(text, request, file_format)

@@ -50,7 +50,7 @@ def read_rows(
     rows = Rows(iter(()), notes=request.notes)
 
     def stream() -> Iterator[pa.RecordBatch]:
-        with closing(_batches(source, request, BatchBuilder(parallels, rows))) as batches:
+        with closing(_batches(source, request, BatchBuilder(parallels, rows, request.label_separator))) as batches:
             first = list(islice(batches, 1))
             yield None
             total = 0

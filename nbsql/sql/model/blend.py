@@ -76,10 +76,10 @@ def is_allowed(given: Record) -> Expr:
 def measures(settings: Record) -> Template:
     """The columns that `FORMS` read, from a term's counts in the window `labels`."""
     entropy = by_settings((is_chosen(settings), t"n_ck / T_c * ln(n_ck / T_c)"), otherwise=sa.null())
-    rates, df_k = t"sum(n_ck / T_c) OVER labels", t"sum(df_ck) OVER labels"
+    rates, df_k = t"sum(n_ck / T_c) OVER labels", t"sum(df_own) OVER labels"
     return t"""
         coalesce({len(KINDS)} + {features.place_of_term(settings)}, {KIND}) AS kind,
-        n_ck / T_c AS r, n_ck / T_c / {rates} AS p, n_ck / sum(n_ck) OVER labels AS q,
+        n_ck / T_c AS r, n_ck / T_c / {rates} AS p, n_ck / sum(n_own) OVER labels AS q,
         1 + (sum({entropy}) OVER labels / {rates} - ln({rates})) / ln(greatest(K, 2)) AS focus,
         1 + ln((1 + N) / (1 + {df_k})) AS rarity, {df_k} / ({df_k} + 2) AS trust"""
 

@@ -185,6 +185,25 @@ def term_weight(cell: Cell) -> Expr:
     )
 
 
+class AgainstRest(NamedTuple):
+    weight: Expr
+    label_weight: Expr
+    term_weight: Expr
+    intercept: Expr
+
+
+def against_rest(cell: Cell, N: Expr) -> AgainstRest:
+    """With several labels, a score is the log odds of having a label: its multinomial against its complement."""
+    unseen, sized = cell.unseen, replace(cell.unseen, V=greatest(cell.V, 1))
+    return AgainstRest(
+        ln(cell.uniform.numerator / unseen.uniform.numerator * unseen.complement.numerator / cell.complement.numerator),
+        ln(sized.uniform.theta * sized.complement.denominator),
+        -ln(unseen.complement.numerator),
+        # A label that every document has is as good as certain.
+        ln(cell.N_c / greatest(N - cell.N_c, 1e-100)),
+    )
+
+
 def evidence(weights: Expr, settings: Record) -> Expr:
     """What one occurrence of a term says for a label, given weight_ck + label_weight_c.
 
@@ -239,13 +258,13 @@ def scale(squares: Expr, settings: Record) -> Expr:
     return _scale(squares, settings.event_model, settings.weighting)
 
 
-def prior(settings: Record, N_c: Expr, stated: Expr, over_labels: Callable[[Expr], Expr]) -> Expr:
-    """P(c) = N_c / Σ N_c, or equal, or as stated.
+def prior(settings: Record, N_c: Expr, N: Expr, stated: Expr, over_labels: Callable[[Expr], Expr]) -> Expr:
+    """P(c) = N_c / N, or equal, or as stated.
 
     A label that came after the priors were stated gets its fitted prior, and the stated ones share the rest.
     """
-    share = over_labels(either(stated.is_not(None), N_c)) / over_labels(N_c)
-    fitted = N_c / over_labels(N_c)
+    share = over_labels(either(stated.is_not(None), N_c)) / N
+    fitted = N_c / N
     return by_settings(
         (settings.priors == "uniform", 1 / over_labels(double(1))),
         (settings.priors == "explicit", sa.func.coalesce(share * stated / over_labels(stated), fitted)),

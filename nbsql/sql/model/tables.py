@@ -25,6 +25,8 @@ COSTS = {"cost_truths": TEXTS, "cost_answers": TEXTS, "cost_values": DOUBLES}
 """The setting `costs`, with an element for each mistake that it names, in order. With none they are NULL."""
 
 CALIBRATION = ("temperature", "length_exponent", "gap_exponent")
+TAGGING = ("threshold", "best_weight", "bias")
+"""With `temperature`, the calibration of a model with several labels."""
 
 MODELS = Table(
     "_models",
@@ -48,6 +50,8 @@ MODELS = Table(
         "costs": TEXT,
         **COSTS,
         "features": TEXT,
+        "multi_label": BOOLEAN,
+        **dict.fromkeys(TAGGING, DOUBLE),
     },
 )
 

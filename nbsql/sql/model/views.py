@@ -4,10 +4,20 @@ from string.templatelib import Template
 
 from nbsql.sql.compiler.expressions import BIGINT, BOOLEAN, INTEGER, TEXT, Record, Spelled, by_settings, column
 from nbsql.sql.compiler.templates import View
-from nbsql.sql.model import estimates, weights
+from nbsql.sql.model import label_sets, weights
 from nbsql.sql.model.counts import TERM_AND_COUNT, total, weighted
 from nbsql.sql.model.estimates import Cell, Estimate
-from nbsql.sql.model.tables import COSTS, COUNTS, DOCUMENTS, LABELS, MODELS, OCCURRENCES, SETTING_COLUMNS, type_in_force
+from nbsql.sql.model.tables import (
+    COSTS,
+    COUNTS,
+    DOCUMENTS,
+    LABELS,
+    MODELS,
+    OCCURRENCES,
+    SETTING_COLUMNS,
+    TAGGING,
+    type_in_force,
+)
 
 _SETTINGS = Record({name: column(name, kind) for name, kind in MODELS.columns.items()})
 _CELL = Cell.of_columns(_SETTINGS)
@@ -21,27 +31,63 @@ TERM_COUNTS = View(
         extra_documents AS term_extra_documents, extra_occurrences AS term_extra_occurrences,
         {weighted("occurrences")} AS n_ck,
         {weighted("documents", "counts")} AS df_ck,
-        {estimates.pools_labels(_SETTINGS)} AS pools_labels
+        {weights.pools_labels(_SETTINGS)} AS pools_labels, multi_label AS of_sets
     FROM {MODELS} JOIN {COUNTS} ON counts.model_id = {_LOOKED_UP}
     WHERE selected""",
 )
 
+_OF_MODEL = t"""
+    model, event_model, alpha, smoothing, priors, vocabulary_size AS V, coefficients AS all_coefficients, features,
+    multi_label"""
+
+_LABEL_SIZES = View(
+    "_label_sizes",
+    "N_c and T_c: the documents and the occurrences of label c. V is the size of the vocabulary.",
+    t"""
+    SELECT {_OF_MODEL}, label_id, label, labels.documents, occurrences, extra_documents, extra_occurrences, absence,
+        {weights.stated_prior(_SETTINGS, column("label"))} AS stated_prior,
+        {weighted("documents", "labels")} AS N_c,
+        {weighted("occurrences")} AS T_c
+    FROM {MODELS} JOIN {LABELS} ON labels.model_id = {_LOOKED_UP}
+    WHERE {Spelled("warn_if_stale", BOOLEAN)}""",
+)
+
+MEMBERS = View(
+    "_members",
+    "With multi_label, a stored label is a set. These are its members, each with 1 over their number as its share.",
+    label_sets.members(t"{_LABEL_SIZES} WHERE multi_label", "model", "documents, N_c, T_c"),
+)
+
 LABEL_TOTALS = View(
     "_label_totals",
-    "N_c and T_c: the documents and the occurrences of label c. T is the sum of T_c, and V the size of the vocabulary.",
+    "Each label, with sets taken apart. T and N are the occurrences and the documents of the whole model.",
     weights.label_totals(
         t"""
-        SELECT model, event_model, alpha, smoothing, priors, vocabulary_size AS V, label_id, label,
-            labels.documents, occurrences, extra_documents, extra_occurrences, absence,
-            coefficients AS all_coefficients, features,
-            {weighted("documents", "labels")} AS N_c,
-            {weighted("occurrences")} AS T_c,
-            {weights.stated_prior(_SETTINGS, column("label"))} AS stated_prior
-        FROM {MODELS} JOIN {LABELS} ON labels.model_id = {_LOOKED_UP}
-        WHERE {Spelled("warn_if_stale", BOOLEAN)}""",
+        SELECT *, N_c AS N_c_own, T_c AS T_c_own FROM {_LABEL_SIZES} WHERE NOT multi_label
+        UNION ALL
+        SELECT {_OF_MODEL}, member_id, label, sums.documents, NULL, NULL, NULL, NULL, NULL,
+            N_c, T_c, N_c_own, T_c_own
+        FROM {MODELS} JOIN (
+            SELECT model, member_id, label, {total(t"documents")} AS documents, sum(N_c) AS N_c, sum(T_c) AS T_c,
+                sum(N_c * share) AS N_c_own, sum(T_c * share) AS T_c_own
+            FROM {MEMBERS} GROUP BY model, member_id, label
+        ) AS sums USING (model)""",
         _SETTINGS,
         "model",
     ),
+)
+
+LABEL_COUNTS = View(
+    "_label_counts",
+    "The term counts, with sets taken apart. Summed over labels, n_own and df_own count each document once.",
+    t"""
+    SELECT model, label_id, term, term_documents, n_ck, df_ck, n_ck AS n_own, df_ck AS df_own, pools_labels
+    FROM {TERM_COUNTS} WHERE NOT of_sets
+    UNION ALL
+    SELECT model, member_id, term, {total(t"term_documents")}, sum(n_ck), sum(df_ck), sum(n_ck * share),
+        sum(df_ck * share), true
+    FROM {TERM_COUNTS} JOIN (SELECT *, set_id AS label_id FROM {MEMBERS}) AS members USING (model, label_id)
+    WHERE of_sets GROUP BY model, member_id, term""",
 )
 
 _CELLS = View(
@@ -53,10 +99,10 @@ _CELLS = View(
     FROM {LABEL_TOTALS}
     JOIN (
         SELECT model, term, {weights.pooled_counts()}
-        FROM {TERM_COUNTS} JOIN {LABEL_TOTALS} USING (model, label_id)
+        FROM {LABEL_COUNTS} JOIN {LABEL_TOTALS} USING (model, label_id)
         GROUP BY model, term
     ) AS vocabulary USING (model)
-    LEFT JOIN {TERM_COUNTS} USING (model, term, label_id)""",
+    LEFT JOIN {LABEL_COUNTS} USING (model, term, label_id)""",
 )
 
 
@@ -79,12 +125,16 @@ _MULTINOMIAL = Estimate(
     )
 )
 
-_WITH_COEFFICIENTS = t"JOIN (SELECT model, coefficients FROM {MODELS}) AS fitted USING (model)"
-
 WEIGHTS = View(
     "weights",
     "The estimates in force in sparse log form: a row only where the label has the term.",
-    weights.weights(TERM_COUNTS, LABEL_TOTALS, _SETTINGS, "model", column("pools_labels"), _WITH_COEFFICIENTS),
+    weights.weights(
+        t"{TERM_COUNTS} JOIN {_LABEL_SIZES} USING (model, label_id)",
+        t"{LABEL_COUNTS} JOIN {LABEL_TOTALS} USING (model, label_id)",
+        _SETTINGS,
+        "model",
+        column("pools_labels"),
+    ),
 )
 
 LABEL_WEIGHTS = View(
@@ -108,22 +158,30 @@ MODEL_LIST = View(
     "models",
     "Each model with its settings and sizes.",
     t"""
-    SELECT model, documents, coalesce(labels, 0) AS labels, vocabulary_size, coalesce(occurrences, 0) AS occurrences,
+    SELECT model, documents, coalesce(members, labels, 0) AS labels, vocabulary_size,
+        coalesce(occurrences, 0) AS occurrences,
         {_FIRST_SETTINGS!s},
         temperature, length_exponent, gap_exponent,
         {[t"{type_in_force(column(name, TEXT))} AS {name!s}" for name in ("id_type", "label_type")]},
         tokenizer_version, version, follows,
         {Spelled("staleness", TEXT)} AS stale, folding, {Spelled("pending", BIGINT)} AS pending, coefficients,
-        costs, {", ".join(COSTS)!s}, features
+        costs, {", ".join(COSTS)!s}, features, multi_label, {", ".join(TAGGING)!s}
     FROM {MODELS} LEFT JOIN (
         SELECT model_id, CAST(count(*) AS {BIGINT}) AS labels, {total(t"occurrences")} AS occurrences
         FROM {LABELS} GROUP BY model_id
-    ) AS sizes USING (model_id)""",
+    ) AS sizes USING (model_id) LEFT JOIN (
+        SELECT model_id, count(DISTINCT label) AS members
+        FROM {label_sets.each_member(t"{LABELS} JOIN {MODELS} USING (model_id) WHERE multi_label", "label", "model_id")}
+            AS members GROUP BY model_id
+    ) AS sets USING (model_id)""",
 )
 
 _IN_ORDER = (
     TERM_COUNTS,
+    _LABEL_SIZES,
+    MEMBERS,
     LABEL_TOTALS,
+    LABEL_COUNTS,
     _CELLS,
     View(
         "theta_multinomial",

@@ -53,11 +53,12 @@ def _predict_text(routine: Routine) -> None:
     model = lookup.for_scoring(routine, name)
     routine.give(
         query(
-            f"{ranking.PREDICTION}, label_type text",
+            f"{ranking.PREDICTION}, label_type text, multi_label boolean",
             t"""
             WITH {_tokenized(routine, text, model)}, {join.scores(model)},
                 {ranking.predictions(model, top, min_probability)}
-            SELECT label, probability, known_terms, rank, log_score, {model.label_type} AS label_type
+            SELECT label, probability, known_terms, rank, log_score, {model.label_type} AS label_type,
+                {model.multi_label} AS multi_label
             FROM predictions ORDER BY rank""",
         )
     )
@@ -75,7 +76,8 @@ def explanation(steps: Template, name: Expr, model: Record) -> Template:
             FROM predictions
         ), sides AS (
             -- The best label counts for, and the runner-up against. A lone label has nothing to be compared with.
-            SELECT label, label_weight, log_score, prior,
+            SELECT label, label_weight, log_score,
+                CASE WHEN {model.multi_label} THEN intercept ELSE ln(prior) END AS log_prior,
                 CASE WHEN rank = 2 THEN -1 WHEN runner_up IS NULL THEN 0 ELSE 1 END AS side
             FROM predictions JOIN label_weights USING (label) JOIN {PRIORS} USING (label)
             CROSS JOIN (SELECT runner_up FROM pair) AS second
@@ -92,9 +94,9 @@ def explanation(steps: Template, name: Expr, model: Record) -> Template:
             GROUP BY term, count
         ), parts AS (
             SELECT 1 AS part, term, count, share FROM shares
-            UNION ALL SELECT 2, '(prior)', NULL, sum(side * ln(prior)) FROM sides
+            UNION ALL SELECT 2, '(prior)', NULL, sum(side * log_prior) FROM sides
             UNION ALL SELECT 3, '(absent terms)', NULL, rest - (SELECT coalesce(sum(share), 0) FROM shares)
-            FROM (SELECT sum(side * (log_score - ln(prior))) AS rest FROM sides) AS unexplained
+            FROM (SELECT sum(side * (log_score - log_prior)) AS rest FROM sides) AS unexplained
             WHERE {model.event_model} = 'bernoulli'
         )
         SELECT term, count, share + 0 AS contribution, label, runner_up

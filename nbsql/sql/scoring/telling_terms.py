@@ -5,7 +5,8 @@ from nbsql.sql.compiler.templates import query
 from nbsql.sql.dialect import Routine
 from nbsql.sql.model import estimates, lookup
 from nbsql.sql.model.counts import total
-from nbsql.sql.model.tables import COUNTS, LABELS
+from nbsql.sql.model.tables import COUNTS
+from nbsql.sql.model.views import LABEL_COUNTS, LABEL_TOTALS
 from nbsql.sql.scoring import ranking
 
 
@@ -21,13 +22,14 @@ def terms(routine: Routine) -> None:
     others = estimates.bernoulli(column("df_k") - column("df_ck"), model.documents - column("N_c"), estimates.ONE)
     rows = t"""
         WITH counts AS (
-            SELECT term, label_id, documents AS df_ck FROM {COUNTS} WHERE model_id = {model.model_id} AND selected
+            SELECT term, label_id, term_documents AS df_ck FROM {LABEL_COUNTS} WHERE model = {model.model}
         ), labels AS (
-            SELECT label_id, label, CAST(documents AS {DOUBLE}) AS N_c FROM {LABELS} WHERE model_id = {model.model_id}
+            SELECT label_id, label, CAST(documents AS {DOUBLE}) AS N_c FROM {LABEL_TOTALS} WHERE model = {model.model}
         ), scored AS (
             SELECT label, term, df_ck AS documents, df_ck / N_c * ln(df_ck / N_c / {others.theta}) AS score
-            FROM counts JOIN labels USING (label_id)
-            JOIN (SELECT term, {total(t"df_ck")} AS df_k FROM counts GROUP BY term) AS everywhere USING (term)
+            FROM counts JOIN labels USING (label_id) JOIN (
+                SELECT term, {total(t"documents")} AS df_k FROM {COUNTS} WHERE model_id = {model.model_id} GROUP BY term
+            ) AS everywhere USING (term)
         ), ranked AS (
             -- Pieces of words come last: each word has many, which would crowd out the words.
             SELECT *, row_number() OVER (PARTITION BY label

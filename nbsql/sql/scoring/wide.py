@@ -144,7 +144,7 @@ class Wide:
         """The step `scores`, from `measured`, with only the labels that reach a `cutoff` made of the slots' scores.
 
         The first slot of each block keeps its row too, and its `block_odds` stand in for the labels that have gone.
-        So do labels that are `wanted`. With costs any label may be the answer, so all stay.
+        So do labels that are `wanted`. All stay where any may be given.
         """
         return t"""
             {self.with_best(model, t"length", cutoff=cutoff)}, scores AS (
@@ -158,7 +158,8 @@ class Wide:
                         FROM wide_best {_FENCE}
                     ) AS summed
                 ) AS slots JOIN labels ON place = slots.block + slots.slot
-                WHERE slots.slot = 0 OR {ranking.has_costs(model)} OR cutoff IS NULL OR score >= cutoff OR {wanted}
+                WHERE slots.slot = 0 OR {ranking.needs_every_label(model)}
+                    OR cutoff IS NULL OR score >= cutoff OR {wanted}
             )"""
 
     def outcomes(self, model: Record) -> Template:

@@ -19,6 +19,7 @@ from nbsql.sql.compiler.expressions import (
     Record,
     Spelled,
     Sql,
+    column,
     either,
     exists,
     matches,
@@ -26,13 +27,13 @@ from nbsql.sql.compiler.expressions import (
 )
 from nbsql.sql.compiler.templates import row
 from nbsql.sql.dialect import Routine
-from nbsql.sql.model import blend, lookup, tokeniser
-from nbsql.sql.model.tables import CALIBRATION, COSTS, MODELS
+from nbsql.sql.model import blend, label_sets, lookup, tokeniser
+from nbsql.sql.model.tables import CALIBRATION, COSTS, LABELS, MODELS, TAGGING
 from nbsql.sql.training import costs, totals
 
 LONGEST_NAME = 200
 
-_TYPES = {str: TEXT, float: DOUBLE, int: INTEGER}
+_TYPES = {str: TEXT, float: DOUBLE, int: INTEGER, bool: BOOLEAN}
 _KEY = r'\s*"([^"\\\x01-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"\s*:'
 _PAIR = rf"{_KEY}\s*-?(0|[1-9][0-9]*)([.][0-9]+)?([eE][-+]?[0-9][0-9]?)?\s*"
 _NUMBERS = rf"\s*[{{]{_PAIR}(,{_PAIR})*[}}]\s*"
@@ -82,7 +83,9 @@ def _check_values(routine: Routine, name: Expr, given: Record) -> None:
     )
 
 
-def _check_combination(routine: Routine, wanted: Record) -> None:
+def _check_combination(routine: Routine, model: Record, wanted: Record) -> None:
+    is_plain = (wanted.smoothing == "uniform") & (wanted.priors == "fitted") & (wanted.costs == "none")
+    sets = t"SELECT 1 FROM {LABELS} WHERE model_id = {model.model_id} AND {label_sets.are_several(column('label'))}"
     stated = t"UNNEST({wanted.prior_values}) AS stated (prior)"
     routine.refuse(
         SettingError,
@@ -99,6 +102,14 @@ def _check_combination(routine: Routine, wanted: Record) -> None:
         (
             sa.and_(blend.is_chosen(wanted), sa.or_(wanted.weighting != "log", wanted.alpha != 1)),
             "the blend fits its own smoothing to log-weighted counts; set weighting=log and alpha=1",
+        ),
+        (
+            wanted.multi_label & ~(is_plain & wanted.event_model.in_(["multinomial", "blend"])),
+            "multi_label is for the multinomial or the blend, with uniform smoothing, fitted priors and no costs",
+        ),
+        (
+            model.multi_label & ~wanted.multi_label & exists(sets),
+            f"the model has documents with {label_sets.NEEDS_SETTING}",
         ),
         (sa.and_(wanted.ngrams == 0, wanted.char_ngrams == "0"), "ngrams=0 leaves no terms unless char_ngrams is set"),
         (
@@ -181,7 +192,7 @@ def _prepare(routine: Routine) -> None:
     outdated = sa.and_(model.tokenizer_version != tokeniser.TOKENIZER_VERSION, model.documents > 0)
     with routine.when(asked.settings):
         wanted = _wanted(routine, model, given)
-        _check_combination(routine, wanted)
+        _check_combination(routine, model, wanted)
 
         def differ(*names: str) -> Expr:
             return sa.or_(*(wanted.fields[n].is_distinct_from(model.fields[n]) for n in names))
@@ -198,7 +209,7 @@ def _prepare(routine: Routine) -> None:
         changed = change.scores | change.costs
         with routine.when(sa.and_(changed, ~dry_run)):
             # Costs change no probability, so they leave the calibration alone.
-            calibration = {name: either(~change.scores, model.fields[name]) for name in CALIBRATION}
+            calibration = {name: either(~change.scores, model.fields[name]) for name in CALIBRATION + TAGGING}
             routine.update(MODELS, model.model_id, **wanted.fields, **calibration)
             with routine.when(sa.and_(differ("weighting"), model.documents > 0)):
                 routine.call(totals._recount, model=name)

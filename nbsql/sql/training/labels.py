@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from nbsql.sql.compiler.expressions import BOOLEAN, TEXT, Record, Spelled, matches, message
 from nbsql.sql.compiler.templates import Staged, query
 from nbsql.sql.dialect import Routine
-from nbsql.sql.model import lookup
+from nbsql.sql.model import label_sets, lookup
 from nbsql.sql.model.tables import LABELS
 from nbsql.sql.training.sources import INCOMING
 
@@ -65,7 +65,10 @@ def _warn_of_labels(routine: Routine) -> None:
         "labels", query("count bigint, first text", t'SELECT count(*) AS count, min(label) AS "first" FROM {own}')
     )
     routine.warn(
-        (labels.count == 1, message(t"The model has only one label, '{labels.first}', and gives it to every text.")),
+        (
+            (labels.count == 1) & ~label_sets.are_several(labels.first),
+            message(t"The model has only one label, '{labels.first}', and gives it to every text."),
+        ),
         (
             sa.and_(labels.count > 1, model.vocabulary_size == 0),
             "The model has no terms, so it gives every text the same label.",

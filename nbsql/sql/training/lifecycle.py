@@ -7,7 +7,7 @@ from nbsql.sql.compiler.expressions import BOOLEAN, DOUBLE, TEXT, Record, greate
 from nbsql.sql.compiler.templates import query
 from nbsql.sql.dialect import Routine
 from nbsql.sql.model import counts, lookup
-from nbsql.sql.model.tables import CALIBRATION, COSTS, DOCUMENTS, LABELS, MODELS
+from nbsql.sql.model.tables import CALIBRATION, COSTS, DOCUMENTS, LABELS, MODELS, TAGGING
 from nbsql.sql.training import configuration, totals
 
 _ROWS_A_RANGE = 2 * 10**6
@@ -110,16 +110,10 @@ def _export(routine: Routine) -> None:
     routine.give(query("id text, label text, weight double, digest bigint, terms text[], counts integer[]", rows))
 
 
-RESTORED: tuple[str, ...] = (
-    "prior_labels",
-    "prior_values",
-    "priors",
-    "stop_words",
-    *CALIBRATION,
-    "coefficients",
-    "tokenizer_version",
+RESTORED = (
+    *("prior_labels", "prior_values", "priors", "stop_words", "costs", *COSTS, "features"),
+    *(*CALIBRATION, *TAGGING, "coefficients", "tokenizer_version"),
 )
-RESTORED += ("costs", *COSTS, "features")
 """What an import sets as it was stored, since no setting spells it, or since it may name labels that have gone."""
 
 

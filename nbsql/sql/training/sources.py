@@ -5,10 +5,10 @@ from string.templatelib import Template
 import sqlalchemy as sa
 
 from nbsql.errors import SourceError
-from nbsql.sql.compiler.expressions import Expr, Record, message
+from nbsql.sql.compiler.expressions import Expr, Record, column, message
 from nbsql.sql.compiler.templates import Lines, Staged, query
 from nbsql.sql.dialect import Routine
-from nbsql.sql.model import tokeniser
+from nbsql.sql.model import label_sets, tokeniser
 
 LONGEST_KEY = 500
 """In characters, for an id, a label or a caller's term: four bytes each still fit an index entry."""
@@ -32,7 +32,8 @@ _FLAWS = {
 
 def flaw() -> Template:
     """In words, what keeps a row from being trained, or NULL."""
-    return t"CASE {Lines([t'WHEN {test} THEN {words}' for words, test in _FLAWS.items()], '')} END"
+    several = {f"has {label_sets.NEEDS_SETTING}": t"{label_sets.are_several(column('label'))} AND NOT multi_label"}
+    return t"CASE {Lines([t'WHEN {test} THEN {words}' for words, test in (_FLAWS | several).items()], '')} END"
 
 
 def survey(routine: Routine, options: Record) -> tuple[Staged, Record]:
@@ -49,9 +50,21 @@ def survey(routine: Routine, options: Record) -> tuple[Staged, Record]:
             min(position) FILTER (WHERE {_FLAWS[_NO_ID]}) AS no_id,
             min(position) FILTER (WHERE {_FLAWS[_LONG_ID]}) AS long_id,
             min(position) FILTER (WHERE {_FLAWS[_LONG_LABEL]}) AS long_label,
-            min(position) FILTER (WHERE {_FLAWS[_BAD_WEIGHT]}) AS bad_weight
+            min(position) FILTER (WHERE {_FLAWS[_BAD_WEIGHT]}) AS bad_weight,
+            min(position) FILTER (WHERE {label_sets.are_several(column("label"))}) AS several
         FROM {incoming}"""
-    names = ["all_rows", "labelled", "labels", "identified", "ids", "no_id", "long_id", "long_label", "bad_weight"]
+    names = [
+        "all_rows",
+        "labelled",
+        "labels",
+        "identified",
+        "ids",
+        "no_id",
+        "long_id",
+        "long_label",
+        "bad_weight",
+        "several",
+    ]
     figures = routine.let("source", query(", ".join(f"{name} bigint" for name in names), rows))
 
     def at(position: Expr, problem: str, *also: Expr) -> tuple[Expr, Expr]:
@@ -67,7 +80,7 @@ def survey(routine: Routine, options: Record) -> tuple[Staged, Record]:
         ),
         at(figures.no_id, _NO_ID, options.ids != "none", options.verb != "forget"),
         (
-            sa.and_(options.verb.not_in(["import", "follow"]), nearly_all_differ),
+            sa.and_(options.verb.not_in(["import", "follow"]), figures.several.is_(None), nearly_all_differ),
             message(t"{figures.labelled} rows have {figures.labels} different labels: {swapped}"),
         ),
         at(figures.long_id, _LONG_ID),

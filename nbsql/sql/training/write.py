@@ -6,7 +6,7 @@ from nbsql.errors import SettingError, SourceError
 from nbsql.sql.compiler.expressions import Record, either, message
 from nbsql.sql.compiler.templates import query
 from nbsql.sql.dialect import Routine
-from nbsql.sql.model import lookup
+from nbsql.sql.model import label_sets, lookup
 from nbsql.sql.training import changes, configuration, feature_kinds, ids, labels, losses, sources, storage, totals
 
 _MANY_REMOVED = 10
@@ -53,6 +53,9 @@ def _write(routine: Routine) -> None:
     model = lookup.stored(routine, name)
     # A dry run does not create the model.
     model = model.but(documents=sa.func.coalesce(model.documents, 0))
+    is_multi = sa.func.coalesce(settings.multi_label, model.multi_label, False)
+    several = message(t"{options.position_name} {source.several} has {label_sets.NEEDS_SETTING}")
+    routine.refuse(SourceError, (source.several.is_not(None) & ~is_multi & (options.verb != "import"), several))
     source_labels = labels.respell(routine, model, incoming, options.verb)
     with routine.when(sa.or_(options.ids == "none", source.ids < source.identified)):
         identified = routine.rows_of(

@@ -7,6 +7,7 @@ A fit covers three kinds of term. A model with features has more, so they take t
 """
 
 from string.templatelib import Template
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -22,14 +23,17 @@ from nbsql.sql.compiler.expressions import (
     Spelled,
     Sql,
     column,
+    digest,
     either,
     element,
 )
+from nbsql.sql.compiler.routines import TIMES
 from nbsql.sql.compiler.templates import Lines, Query, Repeated, Staged, query
 from nbsql.sql.dialect import Routine
-from nbsql.sql.model import blend, features, lookup
+from nbsql.sql.model import blend, features, label_sets, lookup
 from nbsql.sql.model.counts import total
-from nbsql.sql.scoring import join
+from nbsql.sql.model.tables import LABELS
+from nbsql.sql.scoring import join, ranking
 from nbsql.sql.tuning import folds
 
 _SIZE = len(blend.DEFAULT)
@@ -39,8 +43,8 @@ RIDGE = [spread**-2 for spread in _OF_FORMS * len(blend.KINDS) + _OF_LABEL_FORMS
 _FEATURE_RIDGE = [spread**-2 for spread in [5 * each for each in _OF_FORMS] * len(blend.KINDS) + _OF_LABEL_FORMS]
 """One category may say as much as a whole text, or nothing."""
 _FEATURE_START = blend.DEFAULT[: len(blend.FORMS)] * len(blend.KINDS) + blend.DEFAULT[-len(blend.LABEL_FORMS) :]
-_LEADING = 15
-"""Only so many of a document's likeliest labels matter to the fit."""
+_LEADING, _SAMPLED = 12, 5
+"""A fit sees so many of a document's likeliest labels, and about so many of the rest."""
 _MOST_STEPS, _LEAST_GAIN = 10, 0.5
 _STEP_SIZES = [1.0, 0.5, 0.2, 0.05, 0.0]
 _FENCE = Spelled("fence")
@@ -59,8 +63,8 @@ def _odds(log_odds: Template) -> Template:
     return t"exp(least(greatest({log_odds}, -50), 50))"
 
 
-def scores(routine: Routine, staged: Staged, coefficients: Expr) -> Template:
-    routine.repeat(_SIZE)
+def scores(routine: Routine, staged: Staged, coefficients: Expr, size: Any = _SIZE) -> Template:
+    routine.repeat(size)
     return t"""
         SELECT *, log_prior + {_times("beta")} AS score
         FROM {staged} CROSS JOIN (SELECT {coefficients} AS beta) AS coefficients"""
@@ -90,7 +94,14 @@ def merged(model: Record, before: Expr, first_kind: Expr, fitted: Expr) -> Query
     return query("coefficients double[]", rows)
 
 
-def _features(model: Record, keys: Expr, first_kind: Expr) -> Template:
+def chosen_actual(model: Record, order: Template) -> Expr:
+    """The id of a document's label or, where it has several, of the first of them in this order."""
+    window = t"PARTITION BY position ORDER BY is_actual DESC, {order}"
+    first = t"first_value(CASE WHEN is_actual THEN label_id END) OVER ({window})"
+    return ranking.if_multi_label(model, first, t"actual_id", INTEGER)
+
+
+def _features(routine: Routine, model: Record, keys: Expr, first_kind: Expr) -> Template:
     """A row for each of these documents and each label of the model that lacks its fold.
 
     `log_prior` includes the `rest`: what the kinds add whose turn it is not.
@@ -106,7 +117,7 @@ def _features(model: Record, keys: Expr, first_kind: Expr) -> Template:
     scaled = [t"coalesce(x{j}, 0) / scale AS x{j}" for j in range(len(of_terms))]
     scaled += [t"mass * {form} / scale AS x{j}" for j, form in enumerate(blend.LABEL_FORMS, start=len(of_terms))]
     return t"""
-        WITH {folds.subtracted(model, keys)}, forms AS MATERIALIZED (
+        WITH {folds.left_out(routine, model, keys)}, forms AS MATERIALIZED (
             SELECT model_id, term, label_id, kind,
                 {Lines([t"{form} AS form{j}" for j, form in enumerate(blend.FORMS)])}
             FROM (
@@ -133,9 +144,15 @@ def _features(model: Record, keys: Expr, first_kind: Expr) -> Template:
                 {blend.scale(Sql(t"coalesce(squares, 1)"))} AS scale
             FROM documents LEFT JOIN totals USING (position)
         )
-        SELECT position, actual_id, label_id, length, ln(prior) + coalesce(rest, 0) / scale AS log_prior,
+        SELECT position, {chosen_actual(model, t"{digest(t'label || CAST(position AS {TEXT})')}")} AS actual_id,
+            label_id, label, is_actual, length, ln(prior) + coalesce(rest, 0) / scale AS log_prior,
             {scaled}, coalesce(rest, 0) / scale AS rest
-        FROM measured JOIN label_totals USING (model_id) LEFT JOIN sums USING (position, label_id)"""
+        FROM (
+            SELECT *, {label_sets.has_label(column("actual"), column("label"))} AS is_actual
+            FROM measured JOIN label_totals USING (model_id) JOIN (
+                SELECT label_id AS actual_id, label AS actual FROM {LABELS} WHERE model_id = {model.model_id}
+            ) AS own USING (actual_id)
+        ) AS pairs LEFT JOIN sums USING (position, label_id)"""
 
 
 def _newton_step(rivals: Staged, state: Template) -> Template:
@@ -157,9 +174,9 @@ def _newton_step(rivals: Staged, state: Template) -> Template:
             ) AS by_feature GROUP BY i
         ), system AS (
             SELECT 1 AS k, i, j,
-                entry + ridge[i] * CASE j WHEN i THEN 1 WHEN {_SIZE + 1} THEN beta[i] - start[i] ELSE 0 END AS entry
+                entry + ridge[i] * CASE j WHEN i THEN 1 WHEN {TIMES} + 1 THEN beta[i] - start[i] ELSE 0 END AS entry
             FROM (
-                SELECT i, unnest(ARRAY[{_each(t"# + 1")}, {_SIZE + 1}]) AS j, unnest(entries) AS entry FROM sums
+                SELECT i, unnest(ARRAY[{_each(t"# + 1")}, {TIMES} + 1]) AS j, unnest(entries) AS entry FROM sums
             ) AS entries CROSS JOIN {state}
             UNION ALL
             -- Gauss-Jordan elimination of column k. The matrix is positive definite, so no pivot is 0.
@@ -170,10 +187,10 @@ def _newton_step(rivals: Staged, state: Template) -> Template:
                 SELECT *, max(CASE WHEN i = k THEN entry END) OVER (PARTITION BY j) AS in_row,
                     max(CASE WHEN j = k THEN entry END) OVER (PARTITION BY i) AS in_column,
                     max(CASE WHEN i = k AND j = k THEN entry END) OVER () AS pivot_entry
-                FROM system WHERE k <= {_SIZE}
+                FROM system WHERE k <= {TIMES}
             ) AS pivoted WHERE j > k
         )
-        SELECT array_agg(entry ORDER BY i) AS step FROM system WHERE k > {_SIZE}"""
+        SELECT array_agg(entry ORDER BY i) AS step FROM system WHERE k > {TIMES}"""
 
 
 def _line_search(rivals: Staged, state: Template, step: Expr) -> Template:
@@ -195,35 +212,43 @@ def _line_search(rivals: Staged, state: Template, step: Expr) -> Template:
         ), moved AS (
             SELECT size, array_agg(beta[i] - size * step[i] ORDER BY i) AS beta,
                 sum(ridge[i] * power(beta[i] - size * step[i] - start[i], 2)) / 2 AS penalty
-            FROM given CROSS JOIN sizes CROSS JOIN generate_series(1, {_SIZE}) AS places (i) GROUP BY size
+            FROM given CROSS JOIN sizes CROSS JOIN generate_series(1, {TIMES}) AS places (i) GROUP BY size
         )
         SELECT beta, max(CASE WHEN size = 0 THEN loss + penalty END) OVER () - loss - penalty AS gain
         FROM losses JOIN moved USING (size) ORDER BY loss + penalty, size LIMIT 1"""
 
 
+def prior(first_kind: Expr) -> dict[str, Expr]:
+    """Where a turn's fit starts, and how strongly each coefficient is drawn back there."""
+    priors = {"start": (blend.DEFAULT, _FEATURE_START), "ridge": (RIDGE, _FEATURE_RIDGE)}
+    return {name: either(first_kind == 0, *(sa.literal(v, DOUBLES) for v in both)) for name, both in priors.items()}
+
+
 def _fit_coefficients(routine: Routine) -> None:
     """The coefficients that suit the staged features best."""
-    staged, of_text = routine.staged("features"), routine.parameter("first_kind", INTEGER, 0) == 0
-    priors = {"start": (blend.DEFAULT, _FEATURE_START), "ridge": (RIDGE, _FEATURE_RIDGE)}
-    prior = routine.values(
-        "prior", **{name: either(of_text, *(sa.literal(v, DOUBLES) for v in both)) for name, both in priors.items()}
-    )
+    staged, prior = routine.staged("features"), routine.parameters("start double[], ridge double[]")
     start = prior.start
     rivals = routine.stage(
         "rivals",
         t"""
+        -- Of the unlikely labels, one in `every` stands for the others. With none, a fit could come to favour them.
+        WITH kept AS (
+            SELECT *, log_prior + CASE WHEN place > {_LEADING} THEN ln(every) ELSE 0 END AS fixed
+            FROM {staged} JOIN (
+                SELECT position, label_id,
+                    row_number() OVER (PARTITION BY position ORDER BY score DESC, label_id) AS place,
+                    CAST(ceil((count(*) OVER (PARTITION BY position) - {_LEADING}) / {float(_SAMPLED)}) AS {INTEGER})
+                        AS every
+                FROM (
+                    {scores(routine, staged, start, Spelled("cardinality", INTEGER, start))}
+                ) AS scores
+            ) AS ranked USING (position, label_id)
+            WHERE place <= {_LEADING} OR label_id = actual_id OR (place + length) % greatest(every, 1) = 0
+        )
         -- Each label is measured against the document's own, whose log odds are then 0.
-        SELECT position, other.label_id = own.label_id AS is_own, other.log_prior - own.log_prior AS log_prior,
+        SELECT position, other.label_id = own.label_id AS is_own, other.fixed - own.fixed AS log_prior,
             {_each(t"other.x# - own.x# AS x#")}
-        FROM {staged:other} JOIN (SELECT * FROM {staged} WHERE label_id = actual_id) AS own USING (position)
-        JOIN (
-            SELECT position, label_id AS ranked_id,
-                row_number() OVER (PARTITION BY position ORDER BY label_id <> actual_id, score DESC, label_id) AS place
-            FROM (
-                {scores(routine, staged, start)}
-            ) AS scores
-        ) AS ranked USING (position)
-        WHERE ranked_id = other.label_id AND place <= {_LEADING}""",
+        FROM kept AS other JOIN (SELECT * FROM kept WHERE label_id = actual_id) AS own USING (position)""",
     )
     # With no document to fit there is nothing to gain, and the defaults stay.
     fit = routine.values("fit", beta=start, gain=Sql(t"(SELECT CAST(count(*) AS {DOUBLE}) FROM {rivals})", DOUBLE))
@@ -242,6 +267,7 @@ def _blend_features(routine: Routine) -> None:
     first_kind = routine.parameter("first_kind", INTEGER, 0)
     coefficients = sa.func.coalesce(routine.parameter("coefficients", DOUBLES, None), model.coefficients)
     model = folds.as_blend(model).but(**routine.values("others", coefficients=coefficients).fields)
-    columns = "position bigint, actual_id integer, label_id integer, length bigint, log_prior double"
+    columns = "position bigint, actual_id integer, label_id integer, label text, is_actual boolean"
+    columns += ", length bigint, log_prior double"
     columns += "".join(f", x{j} double" for j in range(_SIZE))
-    routine.give(query(f"{columns}, rest double", _features(model, keys, first_kind)))
+    routine.give(query(f"{columns}, rest double", _features(routine, model, keys, first_kind)))

@@ -11,7 +11,7 @@ from nbsql.sql.model.estimates import ONE
 from nbsql.sql.model.tables import CALIBRATION, DOCUMENTS, LABELS, MODELS
 from nbsql.sql.scoring import ranking
 from nbsql.sql.training import totals
-from nbsql.sql.tuning import held_out
+from nbsql.sql.tuning import held_out, tags
 
 _SHAPES = [(0.0, 1.0), (0.25, 1.0), (0.5, 1.0), (0.75, 1.0), (0.0, 2 / 3), (0.25, 2 / 3), (0.5, 2 / 3)]
 """length_exponent and gap_exponent. A gap grows faster than its evidence where terms repeat one another."""
@@ -98,11 +98,14 @@ def calibrate(routine: Routine) -> None:
             SELECT array_agg(document_key) AS keys FROM (
                 {held_out.each_text(stored_documents(model.model_id))}
             ) AS texts
-            WHERE place <= (
+            WHERE {model.multi_label} AND place <= {_MOST_DOCUMENTS} OR place <= (
                 SELECT least(greatest({float(_MOST_SCORES)} / count(*), {_FEWEST_DOCUMENTS}), {_MOST_DOCUMENTS})
                 FROM {LABELS} WHERE model_id = {model.model_id})""",
         ),
     )
+    with routine.when(model.multi_label):
+        routine.call(tags._calibrate_tags, model=name, keys=sample.keys)
+        routine.give_values(**lookup.stored(routine, name, "now").only(*CALIBRATION))
     routine.stage(
         "scores",
         t"""

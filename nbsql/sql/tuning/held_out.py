@@ -20,14 +20,15 @@ from nbsql.sql.compiler.expressions import (
 )
 from nbsql.sql.compiler.templates import query
 from nbsql.sql.dialect import Routine
-from nbsql.sql.model import blend, lookup, vocabulary
+from nbsql.sql.model import blend, label_sets, lookup
 from nbsql.sql.model.tables import DOCUMENTS, LABELS, OCCURRENCES
 from nbsql.sql.model.views import LABEL_TOTALS, TERM_COUNTS
 from nbsql.sql.scoring import ranking
 from nbsql.sql.tuning import blend_fit, folds, leave_one_out
 
 _OUTCOME = (
-    "id text, actual text, predicted text, probability double, actual_probability double, margin double, length bigint"
+    "id text, actual text, predicted text, probability double, actual_probability double, margin double, "
+    "length bigint, rank integer"
 )
 _MADE_UP_ID = "^[0-9a-f]{12}-[0-9]+$"
 """The ids that training gives to rows that came with none."""
@@ -71,15 +72,15 @@ def _held_out_scores(routine: Routine) -> None:
     """Each label's score for the documents with these keys. Of copies, only the first is given."""
     model, keys = lookup.existing(routine, routine.parameter("model", TEXT)), routine.parameter("keys", BIGINTS)
     columns, own = folds.SCORES, t"model_id = {model.model_id}"
-    with routine.when(vocabulary.selects_terms(model)):
-        routine.give(query(columns, t"SELECT * FROM {routine.rows_of(folds._by_folds, model=model.model, keys=keys)}"))
     with routine.when(blend.is_chosen(model)):
         features = routine.rows_of(blend_fit._blend_features, model=model.model, keys=keys)
         rows = t"""
             SELECT position, label, length, score FROM (
                 {blend_fit.scores(routine, features, model.coefficients)}
-            ) AS scores JOIN (SELECT label_id, label FROM {LABELS} WHERE {own}) AS labels USING (label_id)"""
+            ) AS scores"""
         routine.give(query(columns, rows))
+    with routine.when(folds.are_needed(model)):
+        routine.give(query(columns, t"SELECT * FROM {routine.rows_of(folds._by_folds, model=model.model, keys=keys)}"))
     copies = routine.rows_of(_copies, model_id=model.model_id, keys=keys)
     scores = routine.rows_of(
         leave_one_out._leave_one_out,
@@ -115,7 +116,7 @@ def _held_out_part(routine: Routine) -> None:
             JOIN cases ON first_key = held.position
         ), {ranking.outcomes(model)}
         SELECT document_id AS id, actual, predicted, coalesce(probability, 0) AS probability,
-            coalesce(actual_probability, 0) AS actual_probability, margin, length
+            coalesce(actual_probability, 0) AS actual_probability, margin, length, coalesce(rank, 1) AS rank
         FROM wanted JOIN cases USING (first_key, actual) LEFT JOIN outcomes USING (position, actual)"""
     routine.give(query(_OUTCOME, rows))
 
@@ -163,7 +164,7 @@ def held_out(routine: Routine) -> None:
     outcomes = routine.rows_of(_held_out, model=routine.parameter("model", TEXT))
     rows = t"""
         SELECT id, actual AS label, predicted, probability, actual_probability AS label_probability
-        FROM {outcomes} ORDER BY {Spelled("in_byte_order", TEXT, t"id")}"""
+        FROM {outcomes} ORDER BY {Spelled("in_byte_order", TEXT, t"id")}, rank, probability DESC"""
     routine.give(query("id text, label text, predicted text, probability double, label_probability double", rows))
 
 
@@ -176,7 +177,7 @@ def suspects(outcomes: Any, top: Expr) -> Template:
                 row_number() OVER (ORDER BY floor(suspicion * 1e9 + 0.5) DESC NULLS LAST, id) AS place
             FROM (SELECT *, margin / sqrt(CAST(greatest(length, 1) AS {DOUBLE})) AS suspicion
                 FROM {outcomes}) AS outcomes
-            WHERE predicted <> actual
+            WHERE rank = 1 AND NOT {label_sets.has_label(column("actual"), column("predicted"))}
         ) AS ranked WHERE place <= {top}"""
 
 

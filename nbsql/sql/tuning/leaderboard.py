@@ -79,10 +79,12 @@ def _try_blend(routine: Routine) -> None:
             blend_fit._blend_features, model=model.model, **sample.fields, **turn.fields, **whole.fields
         )
         features = routine.stage("features", t"SELECT * FROM {found}")
-        fitted = routine.call(blend_fit._fit_coefficients, **turn.fields)
+        fitted = routine.call(blend_fit._fit_coefficients, **blend_fit.prior(turn.first_kind))
         routine.let("whole", blend_fit.merged(model, whole.coefficients, turn.first_kind, fitted.coefficients))
     rows = t"""
-        SELECT 0 AS candidate, position, actual_id, label_id, length, log_prior - rest AS log_prior, score FROM (
+        SELECT 0 AS candidate, position, {blend_fit.chosen_actual(model, t"score DESC")} AS actual_id,
+            label_id, length, log_prior - rest AS log_prior, score
+        FROM (
             {blend_fit.scores(routine, features, fitted.coefficients)}
         ) AS scores"""
     routine.stage("trial_scores", rows)

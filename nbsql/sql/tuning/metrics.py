@@ -13,15 +13,15 @@ from nbsql.sql.compiler.expressions import (
     INTEGERS,
     TEXT,
     TEXTS,
+    column,
     in_byte_order,
     listed,
     message,
 )
 from nbsql.sql.compiler.templates import Lines, declared, query
 from nbsql.sql.dialect import Routine
-from nbsql.sql.model import lookup
+from nbsql.sql.model import label_sets, lookup
 from nbsql.sql.model.counts import total
-from nbsql.sql.model.tables import LABELS
 from nbsql.sql.model.views import PRIORS
 from nbsql.sql.tuning import held_out
 
@@ -33,16 +33,18 @@ _LEAST_PROBABILITY = 2.0**-52
 """The log loss of one document is capped here, as scikit-learn caps it."""
 
 _TALLY = (
-    "actual text, predicted text, step integer, documents bigint, probability double, loss double, fine_step integer"
+    "actual text, predicted text, step integer, documents bigint, probability double, loss double, fine_step integer, "
+    "is_first boolean"
 )
 TALLY = declared(_TALLY)
 """A row with no actual label counts the documents that the model was trained on. With two labels, `fine_step`
-orders the documents by their own label's log odds, for the ROC curve."""
+orders the documents by their own label's log odds, for the ROC curve. With `multi_label`, each
+label that a document is given is counted, and the best `is_first`."""
 _FINE_STEPS, _SUREST = 100, 1e-13
 """The steps in one unit of log odds, and how near to 1 a probability still tells them apart."""
 
 PARTS = {
-    "summary": "documents accuracy macro_f1 log_loss calibration_error trained cost roc_auc",
+    "summary": "documents accuracy macro_f1 log_loss calibration_error trained cost roc_auc micro_f1 precision_at_1",
     "labels": "label documents precision recall f1",
     "confusion": "label predicted documents",
     "coverage": "min_probability documents coverage accuracy",
@@ -64,9 +66,10 @@ def tally(outcomes: Any, name: Any) -> Template:
             count(*) AS documents, sum(probability) AS probability,
             -sum(ln(greatest(actual_probability, {_LEAST_PROBABILITY}))) AS loss,
             CASE WHEN labels = 2
-                THEN CAST(round({_FINE_STEPS} * ln(1 / (1 / {own} - 1))) AS {INTEGER}) END AS fine_step
+                THEN CAST(round({_FINE_STEPS} * ln(1 / (1 / {own} - 1))) AS {INTEGER}) END AS fine_step,
+            rank = 1 AS is_first
         FROM (SELECT *, (SELECT count(*) FROM {PRIORS} WHERE model = {name}) AS labels FROM {outcomes}) AS tallied
-        GROUP BY 1, 2, 3, 7"""
+        GROUP BY 1, 2, 3, 7, 8"""
 
 
 def trained_row(rows: Template) -> Template:
@@ -79,20 +82,20 @@ ACCURACY = t"CAST(sum(CASE WHEN actual = predicted THEN documents ELSE 0 END) AS
 """An aggregate of a tally."""
 
 
-def by_label(keys: str = "label") -> Template:
-    """From the step `tally`, for every label that is actual or predicted."""
+def by_label(keys: str = "label", actuals: str = "tally", answers: str = "tally") -> Template:
+    """For every label that is actual or predicted, from steps with the columns of a tally."""
     others = keys.removesuffix("label")
     return t"""
-        SELECT {keys!s}, actual AS documents, coalesce(correct / nullif(predicted, 0), 0) AS "precision",
+        SELECT *, actual AS documents, coalesce(correct / nullif(predicted, 0), 0) AS "precision",
             coalesce(correct / nullif(actual, 0), 0) AS recall, 2 * correct / (actual + predicted) AS f1
         FROM (
             SELECT {keys!s}, {total(t"as_actual")} AS actual, {total(t"as_predicted")} AS predicted,
-                CAST(sum(CASE WHEN is_correct THEN as_actual ELSE 0 END) AS {DOUBLE}) AS correct
+                CAST(sum(CASE WHEN is_correct THEN as_predicted ELSE 0 END) AS {DOUBLE}) AS correct
             FROM (
-                SELECT {others!s}actual AS label, documents AS as_actual, 0 AS as_predicted,
-                    actual = predicted AS is_correct
-                FROM tally
-                UNION ALL SELECT {others!s}predicted, 0, documents, false FROM tally WHERE predicted IS NOT NULL
+                SELECT {others!s}actual AS label, documents AS as_actual, 0 AS as_predicted, false AS is_correct
+                FROM {actuals!s} UNION ALL
+                SELECT {others!s}predicted, 0, documents, actual = predicted
+                FROM {answers!s} WHERE predicted IS NOT NULL
             ) AS sides
             GROUP BY {keys!s}
         ) AS labels"""
@@ -115,15 +118,19 @@ def _metrics(routine: Routine) -> None:
     """Every part of an evaluation in one result, from a tally that is given as an array for each column."""
     model = lookup.existing(routine, routine.parameter("model", TEXT))
     arrays = {name: routine.parameter(name, sa.ARRAY(kind)) for name, kind in TALLY.items()}
-    stored = t"SELECT array_agg(label) AS labels FROM {LABELS} WHERE model_id = {model.model_id}"
+    stored = t"SELECT array_agg(label) AS labels FROM {PRIORS} WHERE model = {model.model}"
     labels = t"SELECT unnest({routine.let('stored', query('labels text[]', stored)).labels})"
     given = t"SELECT DISTINCT label FROM UNNEST({arrays['actual']}) AS given (label) WHERE label IS NOT NULL"
+    actual = column("actual")
     sizes = t"""
         SELECT (SELECT count(*) FROM ({labels}) AS known) AS labels, count(actual) AS outcomes,
-            count(*) FILTER (WHERE actual IN ({labels})) AS matched,
+            count(*) FILTER (WHERE {label_sets.first(actual)} IN ({labels})) AS matched,
+            bool_or({label_sets.are_several(actual)}) AS several,
             {total(t"CASE WHEN actual IS NULL THEN documents END")} AS trained
         FROM (SELECT unnest({arrays["actual"]}) AS actual, unnest({arrays["documents"]}) AS documents) AS tally"""
-    known = routine.let("known", query("labels bigint, outcomes bigint, matched bigint, trained bigint", sizes))
+    known = routine.let(
+        "known", query("labels bigint, outcomes bigint, matched bigint, several boolean, trained bigint", sizes)
+    )
     only_one = message(t'model "{model.model}" has only one label, so it is never wrong and cannot be evaluated')
     routine.refuse(ModelError, (known.labels < 2, only_one))
     routine.refuse(
@@ -134,6 +141,7 @@ def _metrics(routine: Routine) -> None:
             "document as if it were forgotten: evaluate on documents that it has not seen",
         ),
         (known.outcomes == 0, "there is no labelled document to evaluate"),
+        (known.several & ~model.multi_label, f"the source has a document with {label_sets.NEEDS_SETTING}"),
     )
     with routine.when(known.matched == 0):
         both = message(
@@ -141,12 +149,19 @@ def _metrics(routine: Routine) -> None:
         )
         routine.refuse(SourceError, (sa.true(), message(t"{both}{listed(labels)}")))
     rows = t"""
-        WITH tally AS (
-            SELECT * FROM (
-                SELECT {[t"unnest({array}) AS {name!s}" for name, array in arrays.items()]}
-            ) AS given WHERE actual IS NOT NULL
+        WITH given AS (
+            SELECT {[t"unnest({array}) AS {name!s}" for name, array in arrays.items()]}
+        ), answers AS (
+            -- Of several actual labels, an answer is compared with its own or else with the first.
+            SELECT CASE WHEN {label_sets.has_label(actual, column("predicted"))} THEN predicted
+                ELSE {label_sets.first(actual)} END AS actual, {", ".join([*TALLY][1:])!s}
+            FROM given WHERE actual IS NOT NULL
+        ), tally AS (
+            SELECT * FROM answers WHERE is_first
+        ), actuals AS (
+            SELECT * FROM {label_sets.each_member(t"given WHERE is_first", "actual", "documents")} AS members
         ), labels AS (
-            {by_label()}
+            {by_label(actuals="actuals", answers="answers")}
         ), confusion AS (
             SELECT actual AS label, predicted, {_DOCUMENTS} AS documents FROM tally GROUP BY actual, predicted
         ), reliability AS (
@@ -166,11 +181,13 @@ def _metrics(routine: Routine) -> None:
                 FROM tally JOIN (
                     SELECT actual, 3 - 2 * row_number() OVER (ORDER BY actual) AS sign FROM ({labels}) AS known (actual)
                 ) AS sides USING (actual)
-                WHERE fine_step IS NOT NULL GROUP BY 1
+                WHERE fine_step IS NOT NULL AND NOT {model.multi_label} GROUP BY 1
             ) AS steps
-        ), summary AS (
-            SELECT {_DOCUMENTS} AS documents, sum(loss) / {_DOCUMENTS} AS log_loss, {known.trained} AS trained,
+        ), overall AS (
+            SELECT {_DOCUMENTS} AS documents, {known.trained} AS trained,
+                CASE WHEN NOT {model.multi_label} THEN sum(loss) / {_DOCUMENTS} END AS log_loss,
                 {ACCURACY} AS accuracy,
+                (SELECT 2 * sum(correct) / sum(actual + predicted) FROM labels) AS micro_f1,
                 (SELECT sum(CASE WHEN label = predicted THEN 0 ELSE documents * coalesce(cost, 1) END)
                     FROM confusion LEFT JOIN costs USING (label, predicted)) AS cost,
                 (SELECT sum(firsts * below) / nullif(sum(firsts) * sum(seconds), 0) FROM roc) AS roc_auc,
@@ -178,15 +195,17 @@ def _metrics(routine: Routine) -> None:
                 (SELECT sum(documents * abs(accuracy - probability)) / {_DOCUMENTS}
                     FROM reliability) AS calibration_error
             FROM tally
+        ), summary AS (
+            SELECT *, accuracy AS precision_at_1 FROM overall
         ), sure AS (
-            SELECT CAST(percent AS {DOUBLE}) / 100 AS min_probability, actual, predicted, documents
+            SELECT CAST(percent AS {DOUBLE}) / 100 AS min_probability, actual, predicted, documents, is_first
             FROM UNNEST({sa.literal(_THRESHOLDS, INTEGERS)}) AS thresholds (percent)
-            JOIN tally ON step >= percent * {_STEPS // 100}
+            JOIN answers ON step >= percent * {_STEPS // 100}
         ), coverage AS (
             SELECT min_probability, {_DOCUMENTS} AS documents,
                 CAST(sum(documents) AS {DOUBLE}) / (SELECT documents FROM summary) AS coverage,
                 {ACCURACY} AS accuracy
-            FROM sure GROUP BY min_probability
+            FROM sure WHERE is_first GROUP BY min_probability
         ), thresholds AS (
             SELECT *, coalesce("precision" * documents / nullif(actuals, 0), 0) AS recall
             FROM (
@@ -213,7 +232,7 @@ def _held_out_tally(routine: Routine) -> None:
             SELECT * FROM {routine.rows_of(held_out._held_out, model=name, keys=keys, actual=actual)}
         ), tally AS (
             {tally(t"outcomes", model.model)}
-            UNION ALL {trained_row(t"outcomes")}
+            UNION ALL {trained_row(t"outcomes WHERE rank = 1")}
         ), suspects AS (
             {held_out.suspects(t"outcomes", top)}
         )

@@ -120,19 +120,22 @@ def _search(
     routine.refuse(ModelError, (plan.texts < 2, message(t'model "{name}" needs two different documents to tune')))
     board, terms = routine.empty_stage("board", leaderboard.BOARD), plan.only("ngrams", "char_ngrams")
     options = {"model": name, "metric": metric}
-    options["vary_priors"] = sa.and_(fixed.priors.is_(None), model.priors != "explicit")
-    with routine.when(~blend.is_chosen(model)):
+    options["vary_priors"] = sa.and_(fixed.priors.is_(None), model.priors != "explicit", ~model.multi_label)
+    with routine.when(~blend.is_chosen(model) & ~model.multi_label):
         _stage_sample(routine, model, plan.size)
         own = model.only("event_model", "smoothing", "weighting")
         routine.call(leaderboard._try_family, **options, **own, alphas=t"ARRAY[{model.alpha}]", place=_OWN_PLACE)
     blends = routine.values("may", blend=blend.is_allowed(fixed)).blend
+    no_blend = "with multi_label, tune fits the blend, which these settings rule out: leave them out, or use calibrate"
+    routine.refuse(SettingError, (model.multi_label & ~blends, no_blend))
     fitted = routine.values("try_blend", coefficients=null(DOUBLES))
     with routine.when(blends):
         priors = either(options["vary_priors"], "fitted")
         routine.call(_apply, model=name, **written, **blend.SETTINGS, **terms, priors=priors)
         _stage_sample(routine, model, plan.size)
         routine.call(leaderboard._try_blend, **options, place=_BLEND_PLACE)
-    with routine.each("family", _plain_families(fixed, blends, plan.texts <= _FEWEST_DOCUMENTS)) as family:
+    is_small = (plan.texts <= _FEWEST_DOCUMENTS) & ~model.multi_label
+    with routine.each("family", _plain_families(fixed, blends, is_small)) as family:
         with routine.when(~blends):
             routine.call(_apply, model=name, **written, **family.only("event_model", "smoothing", "weighting"), **terms)
             _stage_sample(routine, model, plan.size)
@@ -168,8 +171,8 @@ def _tune(routine: Routine) -> None:
     with routine.when(blend.is_chosen(winner)):
         version = totals.next_version(lookup.stored(routine, name, "now"))
         routine.update(MODELS, model.model_id, coefficients=coefficients, **_AS_SCORED, version=version)
-    # A blend's fit has calibrated it, unless the held-out documents had helped to choose its vocabulary.
-    with routine.when(sa.or_(~blend.is_chosen(winner), vocabulary.selects_terms(model))):
+    # A blend's fit has calibrated it, unless it has several labels or the sample helped to choose its vocabulary.
+    with routine.when(sa.or_(~blend.is_chosen(winner), vocabulary.selects_terms(model), model.multi_label)):
         routine.call(calibration.calibrate, model=name)
     routine.give(query(leaderboard.COLUMNS, t"SELECT * FROM {ranked} ORDER BY rank"))
 

@@ -53,10 +53,11 @@ END $$;
 CREATE OR REPLACE FUNCTION @schema@.evaluate(model text, query text DEFAULT NULL)
 RETURNS TABLE (
     documents bigint, accuracy double precision, macro_f1 double precision, log_loss double precision,
-    calibration_error double precision, method text, trained bigint, cost double precision, roc_auc double precision
+    calibration_error double precision, method text, trained bigint, cost double precision, roc_auc double precision,
+    micro_f1 double precision, precision_at_1 double precision
 )
 LANGUAGE sql STABLE AS $$
-    SELECT documents, accuracy, macro_f1, log_loss, calibration_error, method, trained, cost, roc_auc
+    SELECT documents, accuracy, macro_f1, log_loss, calibration_error, method, trained, cost, roc_auc, micro_f1, precision_at_1
     FROM @schema@._evaluation($1, $2) WHERE part = 'summary'
 $$;
 COMMENT ON FUNCTION @schema@.evaluate IS 'The headline metrics on a query of (id, label, text), or by leave-one-out.';

@@ -74,20 +74,20 @@ CREATE TRIGGER check_followed AFTER INSERT OR UPDATE ON @schema@._followed_table
 FOR EACH ROW EXECUTE FUNCTION @schema@._check_followed();
 
 -- Starts the queue afresh with the rows that cannot be trained, and stages the others.
-CREATE OR REPLACE FUNCTION @schema@._stage_table(followed @schema@._followed_tables, source regclass) RETURNS void
+CREATE OR REPLACE FUNCTION @schema@._stage_table(followed @schema@._followed_tables, source regclass, multi boolean) RETURNS void
 LANGUAGE plpgsql @own_formats@ AS $$
 BEGIN
     PERFORM @schema@._stage(@schema@._followed_rows(followed, source::text), '{id,label,text}');
     DELETE FROM @schema@._queued_changes WHERE model_id = followed.model_id;
     WITH flawed AS (
-        DELETE FROM pg_temp.nbsql_source WHERE @schema@._flaw(id, label, weight) IS NOT NULL OR position IN (
+        DELETE FROM pg_temp.nbsql_source WHERE @schema@._flaw(id, label, weight, multi) IS NOT NULL OR position IN (
             SELECT unnest((array_agg(position))[2:]) FROM pg_temp.nbsql_source
-            WHERE @schema@._flaw(id, label, weight) IS NULL GROUP BY id HAVING count(*) > 1)
+            WHERE @schema@._flaw(id, label, weight, multi) IS NULL GROUP BY id HAVING count(*) > 1)
         RETURNING *
     )
     INSERT INTO @schema@._queued_changes (model_id, kind, id, label, weight, digest, text, reason)
     SELECT followed.model_id, 'add', id, label, weight, md5(text), text,
-        coalesce('the row ' || @schema@._flaw(id, label, weight), 'another row has the same id')
+        coalesce('the row ' || @schema@._flaw(id, label, weight, multi), 'another row has the same id')
     FROM flawed;
 END $$;
 
@@ -140,7 +140,8 @@ BEGIN
     END LOOP;
 
     PERFORM @schema@._prepare(name, true);
-    followed.model_id := (@schema@._model(name, false)).model_id;
+    SELECT model.model_id, coalesce(_follow.multi_label, model.multi_label) INTO followed.model_id, multi_label
+    FROM @schema@._model(name, false) AS model;
     DELETE FROM @schema@._followed_tables WHERE model_id = followed.model_id RETURNING * INTO before;
     INSERT INTO @schema@._followed_tables (
         model_id, table_schema, table_name, id_column, label_column, text_columns, text_keys, weight_column, wait, id_type,
@@ -152,7 +153,7 @@ BEGIN
     FROM pg_catalog.pg_attribute WHERE attrelid = source RETURNING * INTO followed;
 
     -- The training is done while the table's writers go on.
-    PERFORM @schema@._stage_table(followed, source);
+    PERFORM @schema@._stage_table(followed, source, multi_label);
     SELECT count(*) AS rows, min(reason) AS reason, min(queued.id) FILTER (WHERE reason LIKE 'another%') AS repeated
     INTO flawed FROM @schema@._queued_changes AS queued WHERE model_id = followed.model_id;
     IF flawed.repeated IS NOT NULL AND before.id_column IS DISTINCT FROM id THEN
@@ -174,7 +175,7 @@ BEGIN
         @schema@._trigger_name(followed.model_id, event), event, source, tables, followed.model_id, to_json(followed)), '; '))
     FROM (VALUES ('insert', 'REFERENCING NEW TABLE AS new_rows'), ('delete', 'REFERENCING OLD TABLE AS old_rows'),
         ('update', 'REFERENCING OLD TABLE AS old_rows NEW TABLE AS new_rows'), ('truncate', '')) AS events (event, tables);
-    PERFORM @schema@._stage_table(followed, source);
+    PERFORM @schema@._stage_table(followed, source, multi_label);
     PERFORM @schema@._write(name, 'sync', 'named', followed.id_type, followed.label_type, p_allow_shrink => true);
     DROP TABLE pg_temp.nbsql_source;
     DELETE FROM @schema@._table_facts WHERE model_id = followed.model_id;
@@ -221,16 +222,16 @@ BEGIN
             ), queued AS (SELECT * FROM @schema@._queued_changes WHERE model_id = $1), unmatched AS (
                 SELECT id FROM (
                     SELECT id, actual, coalesce(weight, 1), @schema@._digest(text, NULL, NULL), 1 FROM labelled
-                    WHERE @schema@._flaw(id, label, weight) IS NULL
+                    WHERE @schema@._flaw(id, label, weight, $3) IS NULL
                     UNION ALL SELECT id, label, coalesce(weight, 1), @schema@._digest(text, NULL, NULL), -1 FROM queued
-                    WHERE reason IS NOT NULL AND @schema@._flaw(id, label, weight) IS NULL
+                    WHERE reason IS NOT NULL AND @schema@._flaw(id, label, weight, $3) IS NULL
                     UNION ALL SELECT document_id, label, weight, digest, -1
                     FROM @schema@._documents JOIN @schema@._labels USING (model_id, label_id) WHERE model_id = $1
                 ) AS sides (id, label, weight, digest, sign) GROUP BY id, label, weight, digest HAVING sum(sign) <> 0
                 EXCEPT SELECT id FROM queued WHERE reason IS NULL
             )
             SELECT count(*) FROM unmatched WHERE NOT EXISTS (SELECT FROM queued WHERE kind = 'truncate')$$
-        INTO mismatches USING model.model_id, name;
+        INTO mismatches USING model.model_id, name, model.multi_label;
     END IF;
     IF repair AND mismatches > 0 THEN
         PERFORM @schema@._followed_rows(followed, ''), @schema@._follow(name, model.follows::regclass, followed.id_column,

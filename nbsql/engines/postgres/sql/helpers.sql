@@ -92,6 +92,13 @@ BEGIN
     RETURN total;
 END $$;
 
+-- The same for a label, which may be an array of several. The planner would parse _as_text again wherever it is in line.
+CREATE OR REPLACE FUNCTION @schema@._label_of(anyelement) RETURNS text
+LANGUAGE plpgsql STABLE PARALLEL SAFE AS $function$
+BEGIN
+    RETURN CASE WHEN pg_typeof($1)::text LIKE '%[]' THEN @label_set@ ELSE @schema@._as_text($1) END;
+END $function$;
+
 -- Writers of one model take turns, until they commit. Readers never wait.
 CREATE OR REPLACE FUNCTION @schema@._lock(name text) RETURNS void
 LANGUAGE plpgsql AS $$

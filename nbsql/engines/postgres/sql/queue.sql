@@ -28,7 +28,7 @@ BEGIN
         texts := texts || format('@schema@._text_of(given.%I)', name);
     END LOOP;
     RETURN format(
-        'SELECT * FROM (SELECT @schema@._text_of(given.%I) COLLATE "C" AS id, @schema@._text_of(given.%I) COLLATE "C" AS label, '
+        'SELECT * FROM (SELECT @schema@._text_of(given.%I) COLLATE "C" AS id, @schema@._label_of(given.%I) COLLATE "C" AS label, '
         '%s AS weight, (%s) COLLATE "C" AS text FROM %s AS given) AS given '
         'WHERE trim(label) <> '''' AND weight IS DISTINCT FROM 0',
         followed.id_column, followed.label_column,
@@ -38,7 +38,7 @@ BEGIN
 END $$;
 
 -- Why a row cannot be trained, or NULL.
-CREATE OR REPLACE FUNCTION @schema@._flaw(id text, label text, weight float8) RETURNS text
+CREATE OR REPLACE FUNCTION @schema@._flaw(id text, label text, weight float8, multi_label boolean) RETURNS text
 LANGUAGE sql IMMUTABLE AS $$ SELECT @flaw@ $$;
 
 -- Has _apply_queue fire at commit. Not under SERIALIZABLE, where reading the queue could fail this commit or another.
@@ -118,13 +118,14 @@ CREATE OR REPLACE FUNCTION @schema@._take_changes(m integer, id_hashes integer[]
 LANGUAGE plpgsql AS $$
 DECLARE
     rows @schema@._source_row[];
+    multi_label boolean := (SELECT models.multi_label FROM @schema@._models AS models WHERE model_id = m);
 BEGIN
     WITH taken AS (
         DELETE FROM @schema@._queued_changes WHERE model_id = m AND id_hash = ANY (id_hashes) AND position < ALL (ARRAY(
             SELECT position FROM @schema@._queued_changes WHERE model_id = m AND id_hash = hashtext('') AND kind = 'truncate'))
         RETURNING *
     ), counted AS (
-        SELECT *, sum(CASE kind WHEN 'add' THEN 1 ELSE -1 END) OVER same AS net, @schema@._flaw(id, label, weight) AS flaw,
+        SELECT *, sum(CASE kind WHEN 'add' THEN 1 ELSE -1 END) OVER same AS net, @schema@._flaw(id, label, weight, multi_label) AS flaw,
             row_number() OVER (PARTITION BY id, label, weight, digest, kind) AS copy
         FROM taken WINDOW same AS (PARTITION BY id, label, weight, digest)
     ), judged AS (

@@ -9,6 +9,11 @@ LANGUAGE sql STABLE PARALLEL SAFE AS $$
 $$;
 COMMENT ON FUNCTION @schema@.predict IS 'The likeliest labels of a text. Below min_probability the label is NULL.';
 
+CREATE OR REPLACE FUNCTION @schema@.tags(model text, text text, min_probability double precision DEFAULT NULL)
+RETURNS TABLE (label text, probability double precision)
+LANGUAGE sql STABLE PARALLEL SAFE AS $$ SELECT label, probability FROM @schema@._predict_text($1, $2, NULL, $3) $$;
+COMMENT ON FUNCTION @schema@.tags IS 'With multi_label, the best label of a text and all that reach the threshold.';
+
 CREATE OR REPLACE FUNCTION @schema@.classify(model text, text text, min_probability double precision DEFAULT NULL)
 RETURNS text
 LANGUAGE plpgsql STABLE PARALLEL SAFE COST 20000 AS $$

@@ -81,9 +81,10 @@ BEGIN
     SELECT jsonb_object_agg(role, coalesce('c' || (places ->> role), 'NULL::text')) INTO chosen
     FROM unnest(ARRAY['id', 'label', 'weight', 'text', 'terms', 'term']) AS role;
     sql := format(
-        'SELECT %s AS given_id, @schema@._as_text(%1$s) COLLATE "C" AS id, @schema@._as_text(%s) COLLATE "C" AS label, '
+        'SELECT %s AS given_id, @schema@._as_text(%1$s) COLLATE "C" AS id, @schema@.%s(%s) COLLATE "C" AS label, '
         || E'%s::float8 AS weight, %s::text COLLATE "C" AS text, %s%s FROM (\n%s\n) AS given (%s)%s',
-        chosen ->> 'id', chosen ->> 'label', chosen ->> 'weight', chosen ->> 'text',
+        chosen ->> 'id', CASE WHEN described.types[(places ->> 'label')::integer] LIKE '%[]' THEN '_label_of' ELSE '_as_text' END,
+        chosen ->> 'label', chosen ->> 'weight', chosen ->> 'text',
         CASE
             WHEN places ? 'term' THEN format(
                 'array_agg(%1$s::text ORDER BY %1$s::text COLLATE "C") AS terms, '
