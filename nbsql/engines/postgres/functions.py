@@ -71,7 +71,7 @@ _SECTIONS: dict[str, dict[Definition, str]] = {
         totals._sum_absences: _FEW,
         totals._finish_write: "",
     },
-    "Writing a source of any size, through temporary tables.": {
+    "Writing a source.": {
         write._write: _BULK,
         **dict.fromkeys((ids._with_ids, losses._loss, storage._store, stored_types._first_type), ""),
         feature_kinds._with_kinds: "",
@@ -104,19 +104,32 @@ _SECTIONS: dict[str, dict[Definition, str]] = {
     },
 }
 
-_IN_MEMORY: dict[Definition, str] = {write._write: _FEW, ids._with_ids: "", storage._store: ""}
+_FOR_FEW: dict[Definition, str] = {write._write: _FEW, ids._with_ids: "", storage._store: ""}
+"""These are also defined for a few rows, with these attributes."""
 
 
 def definitions() -> Iterator[str]:
-    for title, section in _SECTIONS.items():
-        yield f"-- {title}\n"
-        yield from (Function(DIALECT.routine(each), attributes).definition() for each, attributes in section.items())
-    yield "-- The same write for a few rows, in variables. It creates nothing, and keeps its plans.\n"
-    routines = {DIALECT.routine(each): attributes for each, attributes in _IN_MEMORY.items()}
-    stages = {
-        step.name: step.query.columns for each in routines for step in walk(each.steps) if isinstance(step, Stage)
-    }
+    yield "-- The rows of the stages of a small write.\n"
+    steps = (step for each in _FOR_FEW for step in walk(DIALECT.routine(each).steps))
+    stages = {step.name: step.query.columns for step in steps if isinstance(step, Stage)}
     for name, types in {"source": SOURCE_COLUMNS, **stages}.items():
         yield f"CREATE TYPE {SCHEMA}._{name}_row AS ({columns(types, ' COLLATE "C"')});"
-    yield ""
-    yield from (Function(each, attributes, in_memory=True).definition() for each, attributes in routines.items())
+    in_bulk = []
+    for title, section in _SECTIONS.items():
+        yield f"\n-- {title}\n"
+        for each, attributes in section.items():
+            routine = DIALECT.routine(each)
+            in_bulk += [routine.name] * (_BULK in attributes)
+            yield Function(routine, attributes.replace(_BULK, "").strip(), _FOR_FEW.get(each)).definition()
+    yield f"""DROP PROCEDURE {SCHEMA}._define_twice;
+
+-- How the functions that read whole models are planned: by hashing, since the statistics cannot be trusted.
+DO $$
+DECLARE
+    name text;
+BEGIN
+    FOREACH name IN ARRAY ARRAY{in_bulk} LOOP
+        EXECUTE format($alter$ALTER FUNCTION {SCHEMA}.%I {_BULK}$alter$, name);
+    END LOOP;
+END $$;
+"""

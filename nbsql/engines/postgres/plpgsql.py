@@ -21,7 +21,7 @@ _ALIASED = re.compile(f"({SLOT_MARK}table:\\w+{SLOT_MARK}) AS (\\w+)")
 _SIMPLE_CAST = re.compile(rf"CAST\(([\w.]+|{SLOT_MARK}[\w:.]+{SLOT_MARK}) AS (\w+(\[\])?)\)")
 _REPEAT = f"{SLOT_MARK}repeat:"
 # A digest that the source did not come with is taken only where it is read.
-_SOURCE = (
+SOURCE = (
     "(SELECT position, id, label, weight, text, terms, counts, "
     f"coalesce(digest, {SCHEMA}._digest(text, terms, counts)) AS digest FROM pg_temp.nbsql_source)"
 )
@@ -50,6 +50,15 @@ def compiled(part: Any) -> str:
     return _ALIASED.sub(lambda match: match[0] if re.search(rf"\b{match[2]}[.]", sql) else match[1], sql)
 
 
+def _large(sql: str) -> str:
+    """Marks do not nest."""
+    return sql and f"{{large:{re.sub('[{]few:.*?:[}]', '', sql)}:}}"
+
+
+def _few(sql: str) -> str:
+    return sql and f"{{few:{sql}:}}"
+
+
 def _writes(routine: Program) -> bool:
     return any(
         isinstance(s, _WRITES) or (isinstance(s, steps.Call) and _writes(s.routine)) for s in walk(routine.steps)
@@ -57,13 +66,13 @@ def _writes(routine: Program) -> bool:
 
 
 class Function:
-    """A stage is a temporary table or, `in_memory`, a variable with an array of rows. That suits a few documents:
-    nothing is created, and plans are kept. Such a function is named with _few, and is passed its callers' stages."""
+    """A stage is a temporary table. With attributes `for_few`, the definition has the marks of sql/twice.sql, which
+    also makes of it a function named with _few. There a stage is an array, and those of its callers are passed in."""
 
-    def __init__(self, routine: Program, attributes: str = "", in_memory: bool = False) -> None:
-        self._routine, self._in_memory = routine, in_memory
-        self.name = routine.name + ("_few" if in_memory else "")
-        self._attributes = attributes
+    def __init__(self, routine: Program, attributes: str = "", for_few: str | None = None) -> None:
+        self._routine, self._twice = routine, for_few is not None
+        self.name = routine.name + (_few("_few") if self._twice else "")
+        self._attributes = _large(attributes) + _few(for_few) if for_few else attributes
         self._calls: dict[str, str] = {}
         self._variables: dict[str, str] = {}
         self._staged: set[str] = set()
@@ -74,8 +83,9 @@ class Function:
         gives = isinstance(routine.steps[-1], steps.Give)
         body = [*self._block(routine.steps), *([] if gives else self._cleanup())]
         is_private = self.name.startswith("_")
-        parameters = [f"staged_{name} {SCHEMA}._{name}_row[]" for name in routine.borrowed if self._in_memory]
-        variables = []
+        arrays = {name: f"staged_{name} {SCHEMA}._{name}_row[]" for name in (*routine.borrowed, *self._tables)}
+        passed = _few("".join(f"{arrays[name]}, " for name in routine.borrowed) * self._twice)
+        parameters, variables = [], [_few(" ".join(f"{arrays[n]};" for n in self._tables))] * self._twice
         for name, (kind, default) in routine.parameters.items():
             parameters.append(declaration(parameter_name(self.name, name), kind, default))
             # A public parameter is named like a column. A copy, unlike an alias, drops the caller's collation.
@@ -87,7 +97,7 @@ class Function:
         safety = "" if re.match("STABLE|IMMUTABLE", self._attributes) or _writes(routine) else " STABLE PARALLEL SAFE"
         lines = [
             f"-- {routine.summary}" if is_private else "",
-            f"CREATE OR REPLACE FUNCTION {SCHEMA}.{self.name}({', '.join(parameters)})",
+            f"CREATE OR REPLACE FUNCTION {SCHEMA}.{self.name}({passed}{', '.join(parameters)})",
             f"RETURNS {result} LANGUAGE plpgsql{safety} {self._attributes}".strip()
             + " AS $function$ #variable_conflict use_column",
             f"DECLARE {' '.join(variables)}" if variables else "",
@@ -96,7 +106,8 @@ class Function:
             "END $function$;",
             "" if is_private else f"COMMENT ON FUNCTION {SCHEMA}.{self.name} IS {DIALECT.quote_text(routine.summary)};",
         ]
-        return "\n".join(filter(None, lines)) + "\n"
+        text = "\n".join(filter(None, lines))
+        return f"CALL {SCHEMA}._define_twice($twice$\n{text}$twice$);\n" if self._twice else f"{text}\n"
 
     def _resolve(self, kind: str, name: str) -> str:
         match kind:
@@ -107,15 +118,15 @@ class Function:
                 return f"v_{record}.{DIALECT.quote_name(field)}"
             case "stage" if name in self._calls:
                 return fill(self._calls[name], self._resolve)
-            case "stage" if name == "source" and not self._in_memory:
-                return _SOURCE
+            case "stage" if self._twice:
+                return f"STAGED {name}"
             case "stage":
-                return f"unnest(staged_{name})" if self._in_memory else f"pg_temp.nbsql_{name}"
+                return SOURCE if name == "source" else f"pg_temp.nbsql_{name}"
             case "among" | "implied":
                 column, stage, its_column = re.split(r"=|[.](?=[^=]*$)", name)
+                if self._twice:
+                    return f"{column} {'IMPLIED ' * (kind == 'implied')}AMONG {stage}.{its_column}"
                 values = f"SELECT {its_column} FROM {self._resolve('stage', stage)}"
-                if self._in_memory:
-                    return f"{column} = ANY (ARRAY({values}))"
                 return f"{column} IN ({values})" if kind == "among" else "true"
         return f"{SCHEMA}.{name}" if kind == "table" else slot(kind, name)
 
@@ -165,15 +176,14 @@ class Function:
         return indent("\n".join(self._block(inner)), _MARGIN)
 
     def _cleanup(self) -> Iterator[str]:
-        if self._tables and not self._in_memory:
-            yield f"DROP TABLE IF EXISTS {', '.join(f'pg_temp.nbsql_{name}' for name in self._tables)};"
+        if self._tables:
+            dropped = f"DROP TABLE IF EXISTS {', '.join(f'pg_temp.nbsql_{name}' for name in self._tables)};"
+            yield _large(dropped) if self._twice else dropped
 
     def _stage(self, step: steps.Stage) -> Iterator[str]:
         table = f"nbsql_{step.name}"
-        if self._in_memory:
-            self._variables[f"staged_{step.name}"] = f"{SCHEMA}._{step.name}_row[]"
-            yield f"staged_{step.name} := ARRAY(SELECT ROW(staged.*)::{SCHEMA}._{step.name}_row FROM ("
-            yield from (indent(self._sql(step.query), _MARGIN), ") AS staged);")
+        if self._twice:
+            yield from (f"STAGE {step.name} AS", indent(self._sql(step.query), _MARGIN), "END STAGE;")
         elif step.name in self._staged:
             # The query may read the table that it replaces.
             yield self._statement(step.query, f"CREATE TEMP TABLE {table}_next AS ") + ";"
@@ -202,7 +212,8 @@ class Function:
                     yield indent(f"RAISE {how}, MESSAGE = {self._sql(message)};", _MARGIN)
                 yield "END IF;"
             case steps.When(condition=None):
-                yield from self._block(step.otherwise if self._in_memory else step.steps)
+                large, few = ("\n".join(self._block(each)) for each in (step.steps, step.otherwise))
+                yield from filter(None, (_large(large), _few(few)) if self._twice else (large,))
             case steps.When():
                 yield from (f"IF {self._condition(step.condition)} THEN", self._nested(step.steps))
                 yield from ("ELSE", self._nested(step.otherwise)) if step.otherwise else ()
@@ -229,7 +240,7 @@ class Function:
 
     def _call(self, step: steps.Call) -> Iterator[str]:
         called = step.routine
-        stages = [f"staged_{name}" for name in called.borrowed] if self._in_memory else []
+        stages = "".join(f"staged_{name}, " for name in called.borrowed) * self._twice
         in_order = list(step.arguments) == list(called.parameters)[: len(step.arguments)]
         arguments = [
             f"{'' if in_order else f'{parameter_name(called.name, name)} => '}{DIALECT.compile(value)}"
@@ -239,7 +250,7 @@ class Function:
             values: list[str] = []
             text = self._as_text(compiled(rows), "%{}$L", values)
             arguments.append(f"\n{_MARGIN}p_{name} => format({', '.join([text, *values])})")
-        call = f"{SCHEMA}.{called.name}{'_few' if stages else ''}({', '.join([*stages, *arguments])})"
+        call = f"{SCHEMA}.{called.name}{_few(stages and '_few')}({_few(stages)}{', '.join(arguments)})"
         if step.as_stage:
             self._calls[step.name] = call
         elif called.returns:

@@ -10,7 +10,7 @@ from nbsql.engines import revisions
 from nbsql.engines.postgres import documents, functions, scoring, upgrade
 from nbsql.engines.postgres.dialect import DIALECT
 from nbsql.engines.postgres.documents import SCHEMA, SLICES
-from nbsql.engines.postgres.plpgsql import columns, compiled, declaration, parameter_name
+from nbsql.engines.postgres.plpgsql import SOURCE, columns, compiled, declaration, parameter_name
 from nbsql.engines.postgres.session import FEW_BYTES, FEW_ROWS, JSON_ROWS
 from nbsql.errors import SettingError
 from nbsql.settings import SETTINGS
@@ -72,6 +72,7 @@ def _blanks() -> dict[str, str]:
     return {name: DIALECT.compile(template) for name, template in templates.items()} | {
         "schema": SCHEMA,
         "json_rows": JSON_ROWS,
+        "source": SOURCE,
         "format_names": f"ARRAY{list(_FORMATS)}",
         "own_formats": " ".join(f"SET {name} = '{value}'" for name, value in _FORMATS.items()),
         "tables": _listed([table.name for table in DIALECT.contents] + _OTHER_TABLES),
@@ -134,7 +135,7 @@ def _definitions() -> str:
     views, routines = [*map(_view, VIEWS.values())], [*functions.definitions()]
     return "\n".join(
         [
-            *map(written, ("helpers", "staleness")),
+            *map(written, ("helpers", "staleness", "twice")),
             *(_formula(name, formula) for name, formula in sorted(DIALECT.formulas.items())),
             "-- The views: from the stored counts, by way of theta, to the weights that every scorer reads.\n",
             *views,
