@@ -18,6 +18,7 @@ CALLS = {
     "predict": f"FROM nbsql.predict('{{model}}', '{TEXT}', top := 2)",
     "predict_query": "FROM nbsql.predict_query('{model}', 'SELECT id, body FROM inbox', top := 2)",
     "explain": f"FROM nbsql.explain('{{model}}', '{TEXT}')",
+    "tags": f"FROM nbsql.tags('{{model}}', '{TEXT}')",
     "tokenize": f"FROM nbsql.tokenize('{TEXT}')",
 }
 

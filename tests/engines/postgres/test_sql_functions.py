@@ -15,6 +15,7 @@ SCORING = {
     "tokenize": ["'My card'"],
     "classify": ["'m'", "'card'"],
     "predict": ["'m'", "'card'"],
+    "tags": ["'m'", "'card'"],
     "explain": ["'m'", "'card'"],
     "terms": ["'m'"],
     "predict_query": ["'m'", "'SELECT id, text FROM t'"],

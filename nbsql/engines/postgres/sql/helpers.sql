@@ -96,7 +96,10 @@ END $$;
 CREATE OR REPLACE FUNCTION @schema@._label_of(anyelement) RETURNS text
 LANGUAGE plpgsql STABLE PARALLEL SAFE AS $function$
 BEGIN
-    RETURN CASE WHEN pg_typeof($1)::text LIKE '%[]' THEN @label_set@ ELSE @schema@._as_text($1) END;
+    IF pg_typeof($1)::text LIKE '%[]' THEN
+        RETURN @label_set@;
+    END IF;
+    RETURN @schema@._as_text($1);
 END $function$;
 
 -- Writers of one model take turns, until they commit. Readers never wait.
