@@ -79,8 +79,7 @@ def test_spellings_of_a_missing_value_that_become_labels_are_noted():
 def test_a_list_of_one_is_the_label_and_an_empty_list_is_none(kind):
     rows = [{"text": "aa", "label": ["x"]}, {"text": "bb", "label": []}]
     assert values(kind(rows)) == [("x", "aa"), (None, "bb")]
-    with pytest.raises(SourceError, match=r"(Row|Record) 3: there are several labels, \['x', 'y'\]"):
-        read(kind([*rows, {"text": "cc", "label": ["x", "y"]}]))
+    assert values(kind([*rows, {"text": "cc", "label": ["y", "x", "y"]}]))[2] == ("x\x1fy", "cc")
 
 
 TASKS = [
