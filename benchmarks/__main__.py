@@ -10,6 +10,7 @@ from benchmarks import (
     chart,
     follow_cost,
     memory,
+    monitoring,
     papers,
     real_rows,
     serving,
@@ -36,6 +37,7 @@ SUITES = {
     "costs": real_rows.costs,
     "labels": real_rows.several_labels,
     "features": real_rows.features,
+    "promote": monitoring.promote,
     "papers": papers.run,
 }
 

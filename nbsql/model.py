@@ -27,7 +27,8 @@ from nbsql.sql.dialect import Definition
 from nbsql.sql.model import lookup
 from nbsql.sql.scoring import one_text, telling_terms
 from nbsql.sql.training import checks, configuration, lifecycle
-from nbsql.sql.tuning import calibration, held_out, metrics, search
+from nbsql.sql.tuning import calibration, held_out, metrics, promotion, search
+from nbsql.value_types import parsed
 lazy from nbsql import exports
 lazy from nbsql.in_memory.weights import Weights
 lazy from nbsql.report import write_report
@@ -361,6 +362,30 @@ class Model:
         self._run("write", lifecycle.copy, target=target, replace=replace)
         return copied
 
+    def promote(
+        self,
+        live: str,
+        source: Any = None,
+        labels: Iterable[Any] | None = None,
+        *,
+        tolerance: float = 0.0,
+        previous: str | None = None,
+        dry_run: bool = False,
+        **options: Unpack[SourceOptions],
+    ) -> Record:
+        """Take the place of the model `live`, if this one is no worse on a source or, with none, on their documents.
+
+        The replaced model is kept as `previous`: by default, its name with ``_previous`` at the end.
+        """
+        names = {"candidate": self.name, "live": Model(self._engine, self._loaded, live).name}
+        names |= {} if previous is None else {"previous": Model(self._engine, self._loaded, previous).name}
+        arguments = names | {"tolerance": _number("tolerance", tolerance), "dry_run": bool(dry_run)}
+        open_source = self._labelled(source, labels, dict(options))
+        with self._engine.session("write") as session:
+            [row] = _run_on(session, open_source, promotion.promote, **arguments)
+            kind = self._stored(session)["label_type"]
+        return Record(row, lost_labels=[parsed(label, kind) for label in row["lost_labels"] or ()])
+
     def export(self, path: str | os.PathLike[str]) -> int:
         """Write the whole model to a Parquet file. Gives the number of documents."""
         with self._engine.session("read") as session:
@@ -411,6 +436,13 @@ class Model:
             if given not in (None, "none") and options.get("text") and "text" not in features_in(given or ""):
                 raise SettingError(f'model "{self.name}" has features and no text, so text does not apply')
         return options | ({"features": [*names]} if (names := features_in(given or "none")) else {})
+
+    def _labelled(self, source: Any, labels: Any, options: dict[str, Any]) -> source_options.Opener | None:
+        """None where the caller gave no source."""
+        given = _only_source_options(options)
+        if not source_options.names_a_source(source, labels, given):
+            return None
+        return source_options.opener(source, self._with_features(source, given), labelled=True, labels=labels)
 
     def _as_text(self, text: Any) -> Any:
         return predictions.one_row(text, self._loaded.features(self.name)) if isinstance(text, Mapping) else text
@@ -474,3 +506,19 @@ def _only_source_options(options: dict[str, Any]) -> dict[str, Any]:
     for name in others:
         raise SettingError(f"{name!r} is not an option here")
     return given
+
+
+def _number(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise SettingError(f"{name} must be a number, not {value!r}")
+    return float(value)
+
+
+def _run_on(
+    session: Session, open_source: source_options.Opener | None, definition: Definition, /, **arguments: Any
+) -> list[Row]:
+    if open_source is None:
+        return session.run(definition, **arguments)
+    rows = session.run_on(opened := open_source(session), definition, **arguments)
+    advice.warn(advice.on_source(opened))
+    return rows

@@ -16,6 +16,7 @@ _MEASURES = (
     *("micro_f1", "precision_at_1"),
     *("accuracy", "macro_f1", "log_loss", "calibration_error", "precision", "recall", "f1", "coverage"),
     *("contribution", "temperature", "roc_auc"),
+    *("candidate_accuracy", "live_accuracy", "difference", "margin"),
 )
 _ROWS_AT_EACH_END = 10
 

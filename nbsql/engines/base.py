@@ -92,6 +92,10 @@ class Session(ABC):
         """Run a shared routine."""
 
     @abstractmethod
+    def run_on(self, source: Source, definition: Definition, /, **arguments: Any) -> list[Row]:
+        """Run a routine that takes a `query`, with this source in its place."""
+
+    @abstractmethod
     def view(self, name: str, model: str | None = None) -> list[Row]:
         """The rows of a public view, for one model or for all."""
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from nbsql.engines.base import Row, Scoring, Session, Source, id_mode
 from nbsql.engines.runner import Runner
 from nbsql.io.readers.rows import Rows
-from nbsql.sql.dialect import Definition
+from nbsql.sql.dialect import STAGED, Definition
 from nbsql.sql.model import lookup
 from nbsql.sql.model.tables import MODELS
 from nbsql.sql.scoring import bulk, one_text
@@ -32,6 +32,10 @@ class RunSession[AnyRunner: Runner](Session):
 
     def run(self, definition: Definition, /, **arguments: Any) -> list[Row]:
         return self._runner.run(self._runner.dialect.routine(definition), arguments)
+
+    def run_on(self, source: Source, definition: Definition, /, **arguments: Any) -> list[Row]:
+        self._stage(source, digests=True)
+        return self.run(definition, query=STAGED, **arguments)
 
     def write(self, source: Source, tune: str | None, /, **arguments: Any) -> tuple[Row, list[Row]]:
         staged = self._stage(source, digests=True)

@@ -8,14 +8,23 @@ from nbsql.sql.compiler.expressions import INTEGER, Expr, Record, Spelled, Sql
 from nbsql.sql.compiler.routines import Recorder, recorded
 from nbsql.sql.compiler.spelling import Compiler
 from nbsql.sql.compiler.steps import Program
-from nbsql.sql.compiler.templates import OneOf, Table, query
+from nbsql.sql.compiler.templates import OneOf, Staged, Table, query
 from nbsql.sql.model import tokeniser
-from nbsql.sql.model.tables import COUNTS, DOCUMENTS, LABELS, MODELS, OCCURRENCES
+from nbsql.sql.model.tables import COUNTS, DOCUMENTS, LABELS, MODELS, OCCURRENCES, SOURCE
+from nbsql.sql.scoring import join, ranking
 
 type Routine = Recorder[Dialect]
 type Definition = Callable[[Routine], None]
 
 _ROWS_A_PART = 2 * 10**6
+STAGED = "(staged)"
+"""In place of a routine's `query`, where the session has made the stage `source` already."""
+
+
+def has_terms(routine: Routine) -> Expr:
+    """Whether the documents of the stage `source` are terms, not texts."""
+    rows = t"SELECT EXISTS (SELECT 1 FROM {SOURCE} WHERE terms IS NOT NULL) AS has_terms"
+    return routine.let("given", query("has_terms boolean", rows)).has_terms
 
 
 class Dialect(Compiler):
@@ -32,6 +41,7 @@ class Dialect(Compiler):
             "in_byte_order": "{0}",
             "json_string": "CAST(to_json({0}) AS VARCHAR)",
             "looked_up": "{0}",
+            "may_hold_out": "true",
             "not_materialized": " NOT MATERIALIZED",
             "of_document": "array_agg({0}) FILTER (WHERE {1}) OVER (PARTITION BY position)",
             "pending": "CAST(0 AS BIGINT)",
@@ -121,6 +131,23 @@ class Dialect(Compiler):
         with routine.each("part", query("keys bigint[], actual text[]", parts)) as each:
             routine.append(rows, t"SELECT * FROM {routine.rows_of(part, model=model.model, **each.fields)}")
         return t"SELECT * FROM {rows}"
+
+    def stage_query(self, routine: Routine, model: Expr, given: Expr, roles: str) -> None:
+        """Add the steps that make the stage `source` from a query, unless that is NULL or `STAGED`."""
+
+    def answers(self, routine: Routine, documents: Template, model: Record) -> Template:
+        """(position, label, probability) for a FROM item of rows of the stage `source`."""
+        found = self.occurrences(t"(SELECT * FROM documents) AS documents", model, has_terms(routine))
+        return t"""
+            WITH documents AS (SELECT * FROM {documents}), terms AS ({found}),
+                {join.stored_weights(t"model = {model.model}")}, {join.scores(model)},
+                {ranking.predictions(model, 1, 0)}
+            SELECT position, label, probability FROM predictions"""
+
+    def trained_keys(self, labelled: Staged, model_id: Expr, matched: Callable[[Any, Any], Template]) -> Template:
+        """(position, actual, trained_key) for the rows that `matched` finds to be training documents."""
+        rows = matched(t"{labelled:source}", model_id)
+        return t"SELECT position, actual, trained_key FROM ({rows}) AS matched WHERE trained_key IS NOT NULL"
 
     def new_model_id(self) -> Expr:
         return Sql(t"(SELECT coalesce(max(model_id), 0) + 1 FROM {MODELS})", INTEGER)

@@ -1,5 +1,6 @@
 """PostgreSQL's spelling, and the steps that only it adds to the shared routines."""
 
+from collections.abc import Callable
 from math import isfinite
 from string.templatelib import Template
 from typing import Any
@@ -11,8 +12,8 @@ from nbsql.errors import ModelError
 from nbsql.sql.compiler.expressions import INTEGER, TEXT, Expr, Formula, Record, Spelled, Sql, SqlType
 from nbsql.sql.compiler.spelling import bare
 from nbsql.sql.compiler.steps import Native
-from nbsql.sql.compiler.templates import Lines, Table, query
-from nbsql.sql.dialect import Definition, Dialect, Routine
+from nbsql.sql.compiler.templates import Lines, Staged, Table, query
+from nbsql.sql.dialect import STAGED, Definition, Dialect, Routine
 from nbsql.sql.model.tables import HISTOGRAMS, LISTED_OCCURRENCES
 
 _LEAST_PART = 1000
@@ -58,6 +59,7 @@ class PostgresDialect(Dialect):
         # This cannot be hashed, so the planner looks a model's rows up, and never reads those of every model.
         "looked_up": "ANY (ARRAY[{0}])",
         "matches": "({0} ~ {1})",
+        "may_hold_out": f"has_table_privilege('{SCHEMA}._occurrences', 'SELECT')",
         "md5": "md5({0})",
         "normalize": SCHEMA + "._nfc({0})",
         "pieces": (
@@ -152,6 +154,24 @@ class PostgresDialect(Dialect):
             return t"SELECT * FROM {SCHEMA!s}.{called.name!s}({model.model}, {each.keys}{cut}, {each.actual}{cut})"
 
         return t"{Lines([branch(place) for place in range(SLICES)], ' UNION ALL')}"
+
+    def stage_query(self, routine: Routine, model: Expr, given: Expr, roles: str) -> None:
+        listed = "{" + roles + "}"
+        joined = t"({SCHEMA!s}._with_features({model}, {listed}, {given})).query"
+        routine.add(Native(t"PERFORM {SCHEMA!s}._stage({joined}, {listed}) WHERE {given} <> {STAGED}"))
+
+    def answers(self, routine: Routine, documents: Template, model: Record) -> Template:
+        return t"""
+            SELECT position, label, probability FROM (
+                {batches(documents, t"NULL")}
+            ) AS batches, {SCHEMA!s}._score_in_parallel(documents, {model.model}, NULL, NULL)"""
+
+    def trained_keys(self, labelled: Staged, model_id: Expr, matched: Callable[[Any, Any], Template]) -> Template:
+        """Through a function that a role which only scores may call."""
+        arrays = t"SELECT array_agg(position), array_agg(id), array_agg(actual), array_agg(digest) FROM {labelled}"
+        return t"""
+            SELECT matched.* FROM ({arrays}) AS listed (positions, ids, labels, digests),
+                {SCHEMA!s}._trained_keys({model_id}, positions, ids, labels, digests) AS matched"""
 
     def new_model_id(self) -> Expr:
         return Sql(t"nextval('{SCHEMA!s}._model_ids')", INTEGER)

@@ -24,7 +24,19 @@ from nbsql.sql.training import (
     totals,
     write,
 )
-from nbsql.sql.tuning import blend_fit, calibration, folds, held_out, leaderboard, leave_one_out, metrics, search, tags
+from nbsql.sql.tuning import (
+    blend_fit,
+    calibration,
+    folds,
+    held_out,
+    leaderboard,
+    leave_one_out,
+    metrics,
+    outcomes,
+    promotion,
+    search,
+    tags,
+)
 
 # The tables hold many models and are read straight after a load, so their statistics cannot be trusted. With no
 # nested loops and no grouping by sorts, a wrong estimate costs a constant factor and never a square.
@@ -91,6 +103,10 @@ _SECTIONS: dict[str, dict[Definition, str]] = {
         **dict.fromkeys((held_out.held_out, held_out.audit, metrics._held_out_tally), _BULK),
         scoring._trained_keys: f"STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp {_BULK}",
         metrics._metrics: "SET jit = off",
+    },
+    "Looking after a model over time.": {
+        outcomes._outcomes: "",
+        promotion.promote: _BULK,
     },
     "Calibrating and tuning.": {
         **dict.fromkeys((calibration._fit_calibration, blend_fit._fit_coefficients), ""),

@@ -76,7 +76,9 @@ class Function:
         self._calls: dict[str, str] = {}
         self._variables: dict[str, str] = {}
         self._staged: set[str] = set()
-        self._tables = [*dict.fromkeys(s.name for s in walk(routine.steps) if isinstance(s, steps.Stage))]
+        stages = [s.name for s in walk(routine.steps) if isinstance(s, steps.Stage)]
+        # A routine that takes a query has staged it.
+        self._tables = [*dict.fromkeys(stages + (["source"] if "query" in routine.parameters else []))]
 
     def definition(self) -> str:
         routine = self._routine

@@ -33,7 +33,7 @@ from nbsql.settings import SETTINGS
 lazy from nbsql.engines.plain_sql import plain_sql
 lazy from nbsql.engines.postgres.arrow import arrow_table
 lazy from nbsql.engines.postgres.dialect import DIALECT
-lazy from nbsql.sql.dialect import Definition
+lazy from nbsql.sql.dialect import STAGED, Definition
 lazy from nbsql.sql.model.tokeniser import SOURCE_DIGEST
 
 FEW_ROWS, FEW_BYTES = 100, 100_000
@@ -197,6 +197,15 @@ class PostgresSession(Session):
             return report, []
         fixed = {name: value for name, value in arguments.items() if name in ("model", *(s.name for s in SETTINGS))}
         return report, self._call("_tune", metric=tune, **({} if has_terms else written), **fixed)
+
+    def run_on(self, source: Source, definition: Definition, /, **arguments: Any) -> list[Row]:
+        if isinstance(source, Rows):
+            self._copy(source.batches)
+            # The routine drops it.
+            self._stages.pop()
+        else:
+            self._call("_stage", *self._with_roles(source))
+        return self.run(definition, query=STAGED, **arguments)
 
     def drop_stages(self) -> None:
         if self._stages:

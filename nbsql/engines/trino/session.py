@@ -26,13 +26,14 @@ from nbsql.sql.model.views import VIEWS
 from nbsql.sql.scoring import one_text
 from nbsql.sql.scoring.bulk import SOURCE_TYPES
 from nbsql.sql.training import checks
-from nbsql.sql.tuning import calibration, held_out, metrics, search
+from nbsql.sql.tuning import calibration, held_out, metrics, promotion, search
 
 _ELSEWHERE: dict[Definition, str] = {
     search.tune: "tune",
     calibration.calibrate: "calibrate",
     held_out.held_out: "held_out",
     held_out.audit: "audit",
+    promotion.promote: "promote",
     metrics._held_out_tally: "evaluate without a source",
 }
 """Leave-one-out names its CTEs many times over, and Trino would plan and run each one every time."""
@@ -54,6 +55,9 @@ class TrinoSession(RunSession[TrinoRunner]):
             return [row for part in checks.PARTS for row in self.run(definition, **arguments, part=part)]
         self._runner.tokenizing = definition is one_text.tokenize
         return super().run(definition, **arguments)
+
+    def run_on(self, source: Source, definition: Definition, /, **arguments: Any) -> list[Row]:
+        raise _needs_another_engine(_ELSEWHERE[definition])
 
     def _on_one_text(self, definition: Definition, arguments: Row) -> list[Row]:
         """Only the labels and the counts of the text's terms are needed, so fetch those and finish here."""

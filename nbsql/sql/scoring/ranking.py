@@ -25,7 +25,7 @@ from nbsql.sql.compiler.expressions import (
     formula,
     message,
 )
-from nbsql.sql.dialect import Routine
+from nbsql.sql.compiler.routines import Recorder
 from nbsql.sql.model.estimates import ONE
 from nbsql.sql.model.label_sets import has_label
 from nbsql.sql.model.tables import COSTS
@@ -213,5 +213,5 @@ def bad_options(top: Expr, min_probability: Expr | None = None) -> list[tuple[Ex
     return cases
 
 
-def check_options(routine: Routine, top: Expr, min_probability: Expr | None = None) -> None:
+def check_options(routine: Recorder[Any], top: Expr, min_probability: Expr | None = None) -> None:
     routine.refuse(SettingError, *bad_options(top, min_probability))

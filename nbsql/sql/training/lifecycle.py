@@ -11,6 +11,7 @@ from nbsql.sql.model.tables import CALIBRATION, COSTS, DOCUMENTS, LABELS, MODELS
 from nbsql.sql.training import configuration, totals
 
 _ROWS_A_RANGE = 2 * 10**6
+COPIED = [field for field in MODELS.columns if field not in ("model_id", "model", "version", "follows")]
 
 
 def _remove(routine: Routine, model: Record) -> None:
@@ -72,8 +73,7 @@ def copy(routine: Routine) -> None:
         others = ", ".join([*table.columns][1:])
         rows = t"SELECT {target.model_id} AS model_id, {others!s}\nFROM {table} WHERE model_id = {model.model_id}"
         routine.insert(table, query(table.columns, rows))
-    copied = (field for field in MODELS.columns if field not in ("model_id", "model", "version", "follows"))
-    routine.update(MODELS, target.model_id, **model.only(*copied))
+    routine.update(MODELS, target.model_id, **model.only(*COPIED))
     routine.call(totals._finish_write, model=target_name, reselect=False)
     routine.give_values(documents=model.documents)
 

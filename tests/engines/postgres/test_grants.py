@@ -32,12 +32,13 @@ ROWS = {
         *(f"SELECT nbsql.{verb}('m')" for verb in ("evaluate", "audit", "check")),
         "SELECT nbsql._export('m', 0, 9)",
     ],
-    "Train, follow, catch up, configure, copy and drop": [
+    "Train, follow, catch up, configure, copy, promote and drop": [
         f"SELECT nbsql.train('m', {NEW_ROW})",
         "SELECT nbsql.follow('n', 't')",
         "SELECT nbsql.catch_up('m')",
         "SELECT nbsql.configure('m', alpha => 2)",
         "SELECT nbsql.copy('m', 'n')",
+        "SELECT nbsql.promote('m', 'n')",
         "SELECT nbsql.drop('m')",
     ],
     "Read the tables whose names begin with `_`": ["SELECT xmin FROM nbsql._counts", "TABLE nbsql._queued_changes"],

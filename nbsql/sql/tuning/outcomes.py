@@ -1,0 +1,48 @@
+"""What a model says of each labelled document of a source, with no advantage from having been trained on it."""
+
+import sqlalchemy as sa
+
+from nbsql.sql.compiler.expressions import BOOLEAN, TEXT, Spelled
+from nbsql.sql.compiler.templates import query
+from nbsql.sql.dialect import Routine
+from nbsql.sql.model import lookup
+from nbsql.sql.model.tables import DOCUMENTS, SOURCE
+from nbsql.sql.model.views import PRIORS
+from nbsql.sql.training import labels
+from nbsql.sql.tuning import held_out
+
+OUTCOME = "position bigint, actual text, predicted text, probability double, trained boolean"
+
+
+def _outcomes(routine: Routine) -> None:
+    """The outcome of each labelled row of the staged source. A training document is held out, or else left out.
+
+    `by_text` takes any row with the text of a training document for that document, whatever its id.
+    """
+    model = lookup.for_scoring(routine, routine.parameter("model", TEXT))
+    by_text = routine.parameter("by_text", BOOLEAN)
+    rows = t"""
+        SELECT position, CASE WHEN NOT {by_text} THEN id END AS id, actual, digest FROM (
+            {labels.as_in_model(SOURCE, known=t"{PRIORS} WHERE model = {model.model}")}
+        ) AS labelled"""
+    labelled = routine.stage("labelled", rows)
+    trained = routine.stage(
+        "trained", routine.dialect.trained_keys(labelled, model.model_id, held_out.with_trained_key)
+    )
+    unseen = t"{SOURCE} JOIN (SELECT position FROM {labelled} EXCEPT SELECT position FROM {trained}) AS unseen"
+    rows = t"""
+        SELECT position, actual, label AS predicted, probability, false AS trained FROM {labelled} JOIN (
+            {routine.dialect.answers(routine, t"{unseen} USING (position)", model)}
+        ) AS answers USING (position)"""
+    outcomes = routine.stage("outcomes", rows)
+    cases = t"(SELECT DISTINCT trained_key, actual FROM {trained}) AS cases"
+    listed = t"SELECT array_agg(trained_key) AS keys, array_agg(actual) AS actual FROM {cases}"
+    held = routine.let("held", query("keys bigint[], actual text[]", listed))
+    with routine.when(sa.and_(held.keys.is_not(None), Spelled("may_hold_out", BOOLEAN))):
+        rows = t"""
+            SELECT position, held.actual, predicted, probability, true
+            FROM {routine.rows_of(held_out._held_out, model=model.model, **held.fields):held}
+            JOIN {DOCUMENTS} ON model_id = {model.model_id} AND document_id = held.id
+            JOIN {trained} ON trained_key = document_key AND trained.actual = held.actual"""
+        routine.append(outcomes, rows)
+    routine.give(query(OUTCOME, t"SELECT * FROM {outcomes}"))
