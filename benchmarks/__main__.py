@@ -38,6 +38,7 @@ SUITES = {
     "labels": real_rows.several_labels,
     "features": real_rows.features,
     "promote": monitoring.promote,
+    "drift": monitoring.drift,
     "papers": papers.run,
 }
 

@@ -1,10 +1,13 @@
-"""Whether promote can be fooled."""
+"""Whether promote can be fooled, and how often drift raises an alarm."""
+
+import random
 
 import nbsql
 from benchmarks.corpora import Corpus
 from benchmarks.harness import Bench, header, row
 
 _CORPORA = ("20ng", "banking77", "reuters_r8")
+_BATCH = 500
 
 
 def promote(bench: Bench) -> None:
@@ -26,3 +29,21 @@ def promote(bench: Bench) -> None:
                 truth = candidate.evaluate(*rest[::-1]).accuracy
                 shares = (seeming, result.candidate_accuracy, truth, result.live_accuracy)
                 row(corpus, what, *(f"{share:.1%}" for share in shares), "yes" if result.promoted else "no")
+
+
+def _alarms(model: nbsql.Model, own: list[str], other: list[str], samples: int) -> str:
+    chance, foreign = random.Random(0), _BATCH // 5 if other else 0
+    batches = (chance.sample(own, _BATCH - foreign) + chance.sample(other, foreign) for _ in range(samples))
+    return f"{sum(model.drift(batch).drifted for batch in batches)} of {samples}"
+
+
+def drift(bench: Bench) -> None:
+    """Samples of a test set, as they are and with a fifth of their texts from another corpus's."""
+    header("Model", "False alarms", *(f"Caught, with {name}" for name in _CORPORA))
+    tests = {name: Corpus(name).parts()["test"][1] for name in _CORPORA}
+    for corpus in filter(bench.wants, map(Corpus, _CORPORA)):
+        with nbsql.connect(":memory:") as db:
+            model, own = db.model("m"), tests[corpus.name]
+            model.train(*corpus.parts()["train"][::-1])
+            mixed = ["" if other is own else _alarms(model, own, other, 10) for other in tests.values()]
+            row(corpus, _alarms(model, own, [], 100), *mixed)

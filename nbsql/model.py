@@ -27,7 +27,7 @@ from nbsql.sql.dialect import Definition
 from nbsql.sql.model import lookup
 from nbsql.sql.scoring import one_text, telling_terms
 from nbsql.sql.training import checks, configuration, lifecycle
-from nbsql.sql.tuning import calibration, held_out, metrics, promotion, search
+from nbsql.sql.tuning import calibration, drift, held_out, metrics, promotion, search
 from nbsql.value_types import parsed
 lazy from nbsql import exports
 lazy from nbsql.in_memory.weights import Weights
@@ -328,6 +328,20 @@ class Model:
                 result = evaluations.from_tally(session, stored, tally, advice.on_source(opened))
         advice.warn(result.notes)
         return result
+
+    def drift(
+        self, source: Any = None, *, min_shift: float = drift.MIN_SHIFT, **options: Unpack[SourceOptions]
+    ) -> Record:
+        """Whether a source's texts are unlike the training texts: in unknown terms, confidence or the mix of labels."""
+        given = self._with_features(source, _only_source_options(dict(options)))
+        open_source = source_options.opener(source, given, labelled=False)
+        arguments = {"model": self.name, "min_shift": _number("min_shift", min_shift)}
+        with self._engine.session(self._engine.staging) as session:
+            [row] = _run_on(session, open_source, drift.drift, **arguments)
+            kind = self._stored(session)["label_type"]
+        if not row["documents"]:
+            advice.warn(["The source has no text that is new to the model, so nothing was tested."])
+        return Record(row, growing_label=parsed(row["growing_label"], kind))
 
     def report(
         self,

@@ -6,8 +6,9 @@ import click
 
 from nbsql.cli import options
 from nbsql.cli.messages import tell, working
-from nbsql.cli.printer import Printer
+from nbsql.cli.printer import Printer, telling_notes
 from nbsql.cli.root import nbsql
+from nbsql.plurals import counted
 lazy from nbsql.database import Database
 
 _NEEDS_ATTENTION = 3
@@ -32,7 +33,7 @@ def promote(database: Database, printer: Printer, name: str, live: str, **chosen
         nbsql promote tickets tickets_live checked.csv --tolerance 0.005 --format json
     """
     given = options.given(chosen)
-    with working("Comparing", wanted=not options.types_input(chosen)) as progress:
+    with telling_notes(), working("Comparing", wanted=not options.types_input(chosen)) as progress:
         result = database.model(name).promote(live, **given, progress=progress)
     printer.record(result)
     if not result.promoted:
@@ -43,3 +44,28 @@ def promote(database: Database, printer: Printer, name: str, live: str, **chosen
     else:
         kept = f' The replaced model is kept as "{result.kept_as}".' if result.kept_as else ""
         tell(f'Model "{live}" in {database.name} is now a copy of "{name}".{kept}')
+
+
+@nbsql.command()
+@options.model
+@options.unlabelled_source
+@click.option("--min-shift", type=float, metavar="SHARE", help="The least change that matters.  [default: 0.1]")
+@options.on_database
+def drift(database: Database, printer: Printer, name: str, **chosen: Any) -> None:
+    """Test whether new texts are unlike the training texts.
+
+    It needs no labels. It compares unknown terms, confidence and the mix of labels with those of held-out training
+    documents. The exit status is 3 if a change is both beyond chance and large.
+
+    Examples:
+        nbsql drift tickets this_week.csv --text body
+        nbsql drift tickets --table inbox --format json
+    """
+    given = options.given(chosen, needs_source=True)
+    with telling_notes(), working("Comparing", wanted=not options.types_input(chosen)) as progress:
+        result = database.model(name).drift(**given, progress=progress)
+    printer.record(result)
+    if result.drifted:
+        tell(f'The texts have drifted from those of model "{name}", in: {", ".join(result.changed)}.')
+        click.get_current_context().exit(_NEEDS_ATTENTION)
+    tell(f'No drift from model "{name}" shows in {counted(result.documents, "new text")}.')

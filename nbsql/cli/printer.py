@@ -162,3 +162,11 @@ class Printer:
 def notes(lines: Iterable[str]) -> None:
     for line in lines:
         tell(f"Note: {line}")
+
+
+@contextmanager
+def telling_notes() -> Iterator[None]:
+    """For a verb whose result is plain rows, so that its notes come only as warnings."""
+    with warnings.catch_warnings(record=True, action="always", category=NbsqlWarning) as caught:
+        yield
+    notes(str(each.message) for each in caught)

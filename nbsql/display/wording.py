@@ -17,6 +17,8 @@ _MEASURES = (
     *("accuracy", "macro_f1", "log_loss", "calibration_error", "precision", "recall", "f1", "coverage"),
     *("contribution", "temperature", "roc_auc"),
     *("candidate_accuracy", "live_accuracy", "difference", "margin"),
+    *("unknown_share", "usual_unknown_share", "confidence", "usual_confidence"),
+    *(f"{signal}_{figure}" for signal in ("terms", "fit", "confidence", "labels") for figure in ("shift", "z")),
 )
 _ROWS_AT_EACH_END = 10
 

@@ -185,6 +185,8 @@ class Engine(ABC):
     name: str
     """How messages name the database. It holds no password."""
     is_on_callers_connection = False
+    staging: Access = "read"
+    """What a verb needs that changes nothing, but keeps its source in a temporary table."""
     scores_in_memory = False
     """It runs in this process, so nothing is gained by sending it documents to score."""
 

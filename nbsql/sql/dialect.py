@@ -21,12 +21,6 @@ STAGED = "(staged)"
 """In place of a routine's `query`, where the session has made the stage `source` already."""
 
 
-def has_terms(routine: Routine) -> Expr:
-    """Whether the documents of the stage `source` are terms, not texts."""
-    rows = t"SELECT EXISTS (SELECT 1 FROM {SOURCE} WHERE terms IS NOT NULL) AS has_terms"
-    return routine.let("given", query("has_terms boolean", rows)).has_terms
-
-
 class Dialect(Compiler):
     spellings = frozendict(
         {
@@ -135,9 +129,14 @@ class Dialect(Compiler):
     def stage_query(self, routine: Routine, model: Expr, given: Expr, roles: str) -> None:
         """Add the steps that make the stage `source` from a query, unless that is NULL or `STAGED`."""
 
+    def has_terms(self, routine: Routine) -> Expr:
+        """Whether a row of the stage `source` has terms, and not a text. All of its rows are alike."""
+        rows = t"SELECT EXISTS (SELECT 1 FROM {SOURCE} WHERE terms IS NOT NULL) AS has_terms"
+        return routine.let("given", query("has_terms boolean", rows)).has_terms
+
     def answers(self, routine: Routine, documents: Template, model: Record) -> Template:
         """(position, label, probability) for a FROM item of rows of the stage `source`."""
-        found = self.occurrences(t"(SELECT * FROM documents) AS documents", model, has_terms(routine))
+        found = self.occurrences(t"(SELECT * FROM documents) AS documents", model, self.has_terms(routine))
         return t"""
             WITH documents AS (SELECT * FROM {documents}), terms AS ({found}),
                 {join.stored_weights(t"model = {model.model}")}, {join.scores(model)},

@@ -160,11 +160,14 @@ class PostgresDialect(Dialect):
         joined = t"({SCHEMA!s}._with_features({model}, {listed}, {given})).query"
         routine.add(Native(t"PERFORM {SCHEMA!s}._stage({joined}, {listed}) WHERE {given} <> {STAGED}"))
 
+    def has_terms(self, routine: Routine) -> Expr:
+        return Sql(t"terms IS NOT NULL")
+
     def answers(self, routine: Routine, documents: Template, model: Record) -> Template:
+        rows = t"$rows$SELECT position AS id, NULL AS label, text, terms, counts FROM {documents}$rows$"
         return t"""
-            SELECT position, label, probability FROM (
-                {batches(documents, t"NULL")}
-            ) AS batches, {SCHEMA!s}._score_in_parallel(documents, {model.model}, NULL, NULL)"""
+            SELECT position, label, probability FROM {SCHEMA!s}._score({model.model}, {rows}, 'given.id', NULL, NULL)
+            AS (version int8, position int8, label text, probability float8, known int8, rank int4, score float8)"""
 
     def trained_keys(self, labelled: Staged, model_id: Expr, matched: Callable[[Any, Any], Template]) -> Template:
         """Through a function that a role which only scores may call."""

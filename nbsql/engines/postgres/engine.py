@@ -20,6 +20,8 @@ _ERRORS = {state: error for error, state in SQLSTATES.items()} | dict.fromkeys((
 
 
 class PostgresEngine(Engine):
+    staging = "write"
+
     def __init__(self, database: Target, schema: str) -> None:
         self.schema = schema
         self._connections = Connections(database)

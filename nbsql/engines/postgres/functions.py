@@ -27,6 +27,7 @@ from nbsql.sql.training import (
 from nbsql.sql.tuning import (
     blend_fit,
     calibration,
+    drift,
     folds,
     held_out,
     leaderboard,
@@ -106,7 +107,7 @@ _SECTIONS: dict[str, dict[Definition, str]] = {
     },
     "Looking after a model over time.": {
         outcomes._outcomes: "",
-        promotion.promote: _BULK,
+        **dict.fromkeys((promotion.promote, drift.drift), _BULK),
     },
     "Calibrating and tuning.": {
         **dict.fromkeys((calibration._fit_calibration, blend_fit._fit_coefficients), ""),

@@ -28,8 +28,9 @@ ROWS = {
     "Read `documents`, `occurrences` and `rejected`": [
         f"TABLE nbsql.{view}" for view in ("documents", "occurrences", "rejected")
     ],
-    "Evaluate with no query, audit, check and export": [
+    "Evaluate with no query, audit, test for drift, check and export": [
         *(f"SELECT nbsql.{verb}('m')" for verb in ("evaluate", "audit", "check")),
+        "SELECT nbsql.drift('m', $$SELECT 'a text'$$)",
         "SELECT nbsql._export('m', 0, 9)",
     ],
     "Train, follow, catch up, configure, copy, promote and drop": [
