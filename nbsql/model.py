@@ -25,6 +25,7 @@ from nbsql.settings import Settings, as_arguments, features_in
 from nbsql.source_options import SourceOptions
 from nbsql.sql.dialect import Definition
 from nbsql.sql.model import lookup
+from nbsql.sql.model.tables import HISTORY_COUNTS
 from nbsql.sql.scoring import one_text, telling_terms
 from nbsql.sql.training import checks, configuration, lifecycle
 from nbsql.sql.tuning import calibration, drift, held_out, metrics, promotion, search
@@ -34,6 +35,7 @@ lazy from nbsql.in_memory.weights import Weights
 lazy from nbsql.report import write_report
 
 _FEW_BYTES = 50_000
+_HISTORY = ("changed_at", "role", "verb", *HISTORY_COUNTS, "documents", "version")
 
 
 class TrainOptions(SourceOptions, Settings, total=False):
@@ -159,6 +161,12 @@ class Model:
         with self._engine.session("read") as session:
             self._stored(session, for_scoring=False)
             return Record(session.view("models", self.name)[0])
+
+    def history(self) -> Records:
+        """When the model changed, by which role and verb, and how many documents that moved. The oldest comes first."""
+        with self._engine.session("read") as session:
+            self._stored(session, for_scoring=False)
+            return Records(_HISTORY, session.view("history", self.name))
 
     def priors(self) -> Records:
         """Each label in code-point order, with its number of documents and its prior."""

@@ -26,7 +26,8 @@ def test_a_model_moves_whole_to_the_other_engine(place, model, installed_places,
     try:
         assert moved.import_(tmp_path / "m.parquet").added == 6
         assert other.state("m") == place.state("m")
-        assert moved.info() | {"version": 0} == model.info() | {"version": 0}
+        unstamped = {"version": 0, "updated_at": None}
+        assert moved.info() | unstamped == model.info() | unstamped
         for there, here in zip(moved.predict(TEXTS, top=2), model.predict(TEXTS, top=2), strict=True):
             assert there == pytest.approx(here)
         assert not any(moved.check().column("mismatches"))

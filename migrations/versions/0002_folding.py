@@ -1,4 +1,4 @@
-"""A model's `origin` and `coefficients`, and the settings `folding`, `costs`, `features` and `multi_label`.
+"""A model's history, `origin` and `coefficients`, and the settings `folding`, `costs`, `features` and `multi_label`.
 
 Models that exist get the folding `basic`, which gives the terms they have.
 
@@ -43,6 +43,9 @@ CREATE INDEX _queued_by_id ON {schema}._queued_changes (id_hash, model_id);
 CREATE INDEX _queued_to_apply ON {schema}._queued_changes (model_id, position) WHERE reason IS NULL
 """
 
+_HISTORY = """CREATE TABLE %(schema)s._history (model text, entry bigint, version bigint, role text, verb text,
+    run bigint, writes bigint, added bigint, replaced bigint, removed bigint, documents bigint{key})"""
+
 _ADDED = {
     "coefficients": ("FLOAT8[]", "ARRAY(DOUBLE)", None),
     "costs": ("TEXT", "VARCHAR", "'none'"),
@@ -73,6 +76,7 @@ def upgrade() -> None:
         for name, (_, kind, _) in _ADDED.items():
             on_models(f"ALTER TABLE %(fullname)s ADD COLUMN IF NOT EXISTS {name} {kind}")
         on_models(f"UPDATE %(fullname)s SET origin = version, {values} WHERE origin IS NULL AND model IS NOT NULL")
+        on_models("ALTER TABLE %(fullname)s ADD COLUMN IF NOT EXISTS history VARCHAR")
         # A read sees the columns of the latest snapshot, and only a change of rows makes a new one.
         on_models("INSERT INTO %(fullname)s (model_id, generation, batches) VALUES (0, 0, map())")
         on_models("DELETE FROM %(fullname)s WHERE model_id = 0")
@@ -87,3 +91,6 @@ def upgrade() -> None:
     for name, (kind, _, _) in _ADDED.items():
         on_models(f"ALTER TABLE %(fullname)s ADD COLUMN {name} {kind}")
     on_models(f"UPDATE %(fullname)s SET origin = version, {values}")
+    # DuckDB scans a small table faster than it keeps an index.
+    key = ", PRIMARY KEY (model, entry)" if engine == "postgresql" else ""
+    on_models(_HISTORY.format(key=key))

@@ -69,3 +69,16 @@ def drift(database: Database, printer: Printer, name: str, **chosen: Any) -> Non
         tell(f'The texts have drifted from those of model "{name}", in: {", ".join(result.changed)}.')
         click.get_current_context().exit(_NEEDS_ATTENTION)
     tell(f'No drift from model "{name}" shows in {counted(result.documents, "new text")}.')
+
+
+@nbsql.command()
+@options.model
+@options.on_database
+def history(database: Database, printer: Printer, name: str) -> None:
+    """List what changed a model, and when.
+
+    Examples:
+        nbsql history tickets
+        nbsql history tickets_live --format json
+    """
+    printer.records(database.model(name).history())

@@ -29,7 +29,7 @@ SECTIONS = {
     "Train": ("train", "sync", "follow", "catch_up", "unfollow", "forget", "configure"),
     "Use": ("classify", "predict", "explain", "tokenize", "terms"),
     "Judge and improve": ("evaluate", "tune", "calibrate", "audit", "report"),
-    "Look after": ("promote", "drift"),
+    "Look after": ("promote", "drift", "history"),
     "Manage": ("models", "copy", "export", "import", "check", "drop", "purge", "upgrade", "sql"),
 }
 

@@ -67,6 +67,10 @@ class PredictionTable:
         self.values["text_digest"] = f"text_digest + {self.model_key}"
         if model["label_type"] != "text":
             self.values["label"] = f"CAST(label AS {self.storable_type(model['label_type'])})"
+        # A table that lacks it is not altered, which only its owner may. One of another type is the user's.
+        is_time = not found or self.stored.get("scored_at", "").lower().endswith("with time zone")
+        if is_time and "scored_at" not in map(str.lower, self.kept):
+            self.values["scored_at"] = f"CAST(current_timestamp AS {self.stored.get('scored_at', self.time_type)})"
         # A kept column may be called rank, but never log_score.
         self.has_ranks = {"rank", "log_score"} <= self.stored.keys()
         if self.has_ranks and not scoring.is_ranked:
@@ -313,6 +317,8 @@ class PredictionTable:
         return {name: kind for name, (_, kind) in zip(self.values, described, strict=True)}
 
     # Trino, which has no transactions, overrides these.
+
+    time_type = "TIMESTAMP WITH TIME ZONE"
 
     def storable_type(self, kind: ValueType) -> str:
         return sql_type(kind)

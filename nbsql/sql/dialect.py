@@ -27,6 +27,7 @@ class Dialect(Compiler):
             "array_position": "array_position({0}, {1})",
             "array_text": "array_to_string({0}, {1})",
             "ascii_lower": "lower({0})",
+            "at_milliseconds": "to_timestamp({0} / 1e3)",
             "cardinality": "cardinality({0})",
             "document_lengths": "SELECT document_key, CAST(sum(count) AS BIGINT) AS length FROM {0} GROUP BY 1",
             "element": "({0})[{1}]",
@@ -41,6 +42,7 @@ class Dialect(Compiler):
             "pending": "CAST(0 AS BIGINT)",
             "plain_name": "{0}",
             "replace_all": "regexp_replace({0}, {1}, {2}, 'g')",
+            "role": "CAST(NULL AS VARCHAR)",
             "split": "string_to_array({0}, {1})",
             "staleness": "CAST(NULL AS VARCHAR)",
             "term_and_count": "term, count",
@@ -64,6 +66,7 @@ class Dialect(Compiler):
     """
 
     occurrence_table: ClassVar[Table] = OCCURRENCES
+    has_history_table: ClassVar[bool] = True
 
     @property
     def contents(self) -> tuple[Table, ...]:

@@ -28,7 +28,7 @@ def test_head_is_alembics_head():
 
 def test_the_tables_that_queries_see_are_the_migrated_ones(place):
     dialect = DUCKDB if place.engine == "duckdb" else DIALECT
-    for table in (tables.MODELS, *dialect.contents):
+    for table in (tables.MODELS, tables.HISTORY, *dialect.contents):
         types = ", ".join(f'"{name}" {dialect.type_name(kind)}' for name, kind in table.columns.items())
         place.sql(f"CREATE TABLE {table.name} ({types})")
         columns = (

@@ -68,6 +68,8 @@ class PostgresDialect(Dialect):
         ),
         # A parameter takes the collation of the caller's column, which may ignore letter case.
         "plain_name": '{0} COLLATE "default"',
+        # Not current_user, which is the schema's owner in a commit to a followed table.
+        "role": "coalesce(nullif(current_setting('role'), 'none'), session_user)",
         "shift_right": "({0} >> {1})",
         "stated_costs": SCHEMA + "._stated_costs({0}, {1}, {2}, {3}, {4}, {5})",
         "unicode_lower": SCHEMA + "._lower({0})",

@@ -15,6 +15,7 @@ from nbsql.sql.training import (
     checks,
     configuration,
     feature_kinds,
+    history,
     ids,
     labels,
     lifecycle,
@@ -82,7 +83,7 @@ _SECTIONS: dict[str, dict[Definition, str]] = {
         totals._recounted: "",
         **dict.fromkeys((totals._recount, totals._reselect), _BULK),
         totals._sum_absences: _FEW,
-        totals._finish_write: "",
+        **dict.fromkeys((totals._finish_write, history._record), ""),
     },
     "Writing a source.": {
         write._write: _BULK,

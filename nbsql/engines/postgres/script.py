@@ -30,7 +30,7 @@ _FORMATS = frozendict(
     TimeZone="UTC", DateStyle="ISO", IntervalStyle="postgres", extra_float_digits=1, bytea_output="hex", lc_monetary="C"
 )
 """The settings that change how a value is spelled, in the order of `_followed_tables.formats`."""
-_OTHER_TABLES = ["_models", "_followed_tables", "_table_facts", "_queued_changes", "_commits"]
+_OTHER_TABLES = ["_models", "_history", "_followed_tables", "_table_facts", "_queued_changes", "_commits"]
 
 
 def _listed(names: Iterable[str]) -> str:
@@ -51,7 +51,7 @@ def _blanks() -> dict[str, str]:
         return ", ".join(declaration(prefix + name, *writing.parameters[name]) for name in names)
 
     settings = [setting.name for setting in SETTINGS]
-    hidden = [name for name in VIEWS if name.startswith("_") or name in ("documents", "occurrences")]
+    hidden = [name for name in VIEWS if name.startswith("_") or name in ("documents", "occurrences", "history")]
     templates = {
         "unicode_words": tokeniser.unicode_words(column("the_text", TEXT), column("the_folding", TEXT)),
         "document_terms": documents.document_terms_body(),

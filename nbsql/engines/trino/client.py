@@ -37,6 +37,7 @@ class Client:
         self._options = _of_url(url) if isinstance(database, sa.URL) else _of_engine(database.engine)
         self._process = forks.FIRST_PROCESS
         self.catalog: str = self._options["catalog"]
+        self.user: str | None = self._options.get("user")
         if self.catalog in (None, "system"):
             raise DatabaseError("a Trino URL must name an Iceberg catalog, as in trino://user@host:8080/catalog")
         self.users_schema: str = self._options["schema"] or "default"

@@ -1,15 +1,19 @@
 """The one statement that commits a write, and the sweep that follows it. See `storage`."""
 
+import json
 import random
 import time
 from contextlib import suppress
 
 from nbsql.engines.trino.client import Client, RefusedError
+from nbsql.engines.trino.dialect import DIALECT
 from nbsql.engines.trino.storage import BATCHED, TOMBSTONES, Schema, Version, model_values
 from nbsql.errors import ConflictError
 from nbsql.sql.model.tables import MODELS
 
 _ATTEMPTS = 8
+_ENTRIES_KEPT = 100
+"""Of a model's history, which every session reads with its row."""
 _COMMITS_A_COMPACTION = 16
 _SCRATCH_SECONDS = 7 * 24 * 3600
 
@@ -32,8 +36,9 @@ def commit(client: Client, schema: Schema, version: Version) -> None:
     """Swap the model's row if it is still of the generation that the write saw, and advance the version to it."""
     lists = ", ".join(f"('{name}', ARRAY{batches})" for name, batches in version.batches.items() if batches)
     batches = f"CAST(map_from_entries(ARRAY[{lists}]) AS MAP(VARCHAR, ARRAY(BIGINT)))" if lists else "map()"
-    names = [*MODELS.columns, "generation", "batches"]
+    names = [*MODELS.columns, "generation", "batches", "history"]
     values = [*model_values(version.row or {"model_id": version.model_id}), str(version.generation + 1), batches]
+    values.append(DIALECT.quote_text(json.dumps(version.history[-_ENTRIES_KEPT:])))
     swapped = _changed(
         client,
         f"MERGE INTO {schema.at(MODELS.name)} AS stored USING (SELECT {', '.join(values)}) AS new ({', '.join(names)}) "

@@ -19,6 +19,7 @@ class TrinoDialect(Dialect):
     spellings = Dialect.spellings | {
         "array_position": "nullif(array_position({0}, {1}), 0)",
         "array_text": "array_join({0}, {1})",
+        "at_milliseconds": "CAST(from_unixtime({0} / 1e3, 'UTC') AS TIMESTAMP(6) WITH TIME ZONE)",
         "break_runs": "regexp_replace({0}, {1} || '{{{2}}}', '$0' || {3})",
         "bytes": "length(to_utf8({0}))",
         "digest": "from_base(substr(to_hex(md5(to_utf8({0}))), 1, 15), 16)",
@@ -69,6 +70,9 @@ class TrinoDialect(Dialect):
             "regexp_extract_all(w, '(?=(..))', 1), ARRAY[w])))"
         ),
     }
+
+    has_history_table = False
+    """A model's last entries are in its row, so that they commit with it and cost no statement."""
 
     def type_name(self, kind: SqlType) -> str:
         if isinstance(kind, sa.ARRAY):

@@ -17,6 +17,8 @@ def predict_into(runner: TrinoRunner, *job: Any) -> dict[str, int]:
 
 
 class IcebergPredictionTable(PredictionTable):
+    time_type = "TIMESTAMP(6) WITH TIME ZONE"
+
     def __init__(self, runner: TrinoRunner, *job: Any) -> None:
         self._runner = runner
         super().__init__(*job)

@@ -18,7 +18,7 @@ from nbsql.engines.trino.storage import TOMBSTONES, Schema, Version
 from nbsql.errors import DatabaseError
 from nbsql.sql.compiler.steps import Append, Change, Delete, Insert, Lock, Merge, Update
 from nbsql.sql.compiler.templates import SLOT_MARK, Query, Table, slot
-from nbsql.sql.model.tables import MODELS
+from nbsql.sql.model.tables import HISTORY, MODELS
 
 _KEPT = {"changes", "leaving", "delta"}
 """Stages that are costly and read often. Any other stays a query, which is safe since batches never change."""
@@ -66,6 +66,8 @@ class TrinoRunner(Runner):
     def table(self, name: str) -> str:
         if name == MODELS.name:
             return models_relation(DIALECT, self._models())
+        if name == HISTORY.name:
+            return self.schema.committed(name)
         # A writer reads the present, which has its own batches.
         instant = None if self.locked else self._instant
         return self.schema.rows_of(name, [self.versions[model_id] for model_id in self.in_use], instant)
@@ -137,6 +139,11 @@ class TrinoRunner(Runner):
                 [row] = self.rows(step.query)
                 version = self.claim(row["model"])
                 version.row = row | {"model_id": version.model_id}
+            case Insert() if step.table is HISTORY:
+                [entry] = self.rows(step.query)
+                self.claim(entry["model"]).history.append(entry | {"role": self.client.user})
+            case Delete() if step.table is HISTORY:
+                self._written.history = []
             case Insert():
                 self._append(self._written, step.table.name, list(step.table.columns), self.sql(step.query))
             case Merge():

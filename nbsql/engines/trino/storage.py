@@ -10,12 +10,13 @@ The row has a *generation*, which every commit raises and which outlives a drop.
 generation that its writer saw, so one that is older than the row and not listed in it can never be committed.
 """
 
+import json
 import secrets
 from dataclasses import dataclass, field
 
 from nbsql.engines.base import Row, quoted
 from nbsql.engines.trino.dialect import DIALECT
-from nbsql.sql.model.tables import DOCUMENTS, MODELS, OCCURRENCES
+from nbsql.sql.model.tables import DOCUMENTS, HISTORY, MODELS, OCCURRENCES
 
 TABLES = {table.name: table for table in DIALECT.contents}
 TOMBSTONES = {table.name: f"_removed{table.name}" for table in (OCCURRENCES, DOCUMENTS)}
@@ -36,6 +37,7 @@ class Version:
     row: Row | None = None
     """None for a model that has been dropped, or never was."""
     batches: dict[str, list[int]] = field(default_factory=dict)
+    history: list[Row] = field(default_factory=list)
 
     @property
     def first_batch(self) -> int:
@@ -54,7 +56,9 @@ class Version:
 def version_of(stored: Row) -> Version:
     """Until it is upgraded, the table of an earlier release lacks some columns."""
     row = None if stored["model"] is None else {name: stored.get(name) for name in MODELS.columns}
-    return Version(stored["model_id"], stored["generation"], row, stored["batches"])
+    return Version(
+        stored["model_id"], stored["generation"], row, stored["batches"], json.loads(stored.get("history") or "[]")
+    )
 
 
 def model_values(row: Row) -> list[str]:
@@ -97,6 +101,10 @@ class Schema:
         models = self.at(MODELS.name, AT_START)
         if table == MODELS.name:
             return f"(SELECT {', '.join(MODELS.columns)} FROM {models} WHERE model IS NOT NULL)"
+        if table == HISTORY.name:
+            fields = ", ".join(f"{name} {DIALECT.type_name(kind)}" for name, kind in HISTORY.columns.items())
+            entries = f"CAST(json_parse(history) AS ARRAY(ROW({fields})))"
+            return f"(SELECT entries.* FROM {models} CROSS JOIN UNNEST({entries}) AS entries)"
 
         def held(name: str, columns: str) -> str:
             listed = (

@@ -104,6 +104,17 @@ HISTOGRAMS = Table(
 )
 """On PostgreSQL only: see `training.histograms`."""
 
+HISTORY_COUNTS = ("writes", "added", "replaced", "removed")
+HISTORY = Table(
+    "_history",
+    ("model", "entry"),
+    {
+        **{"model": TEXT, "entry": BIGINT, "version": BIGINT, "role": TEXT, "verb": TEXT, "run": BIGINT},
+        **dict.fromkeys((*HISTORY_COUNTS, "documents"), BIGINT),
+    },
+)
+"""By name, so that it outlasts a model that is replaced. A role's entries of one verb and `run` are shown as one."""
+
 SOURCE_COLUMNS = {
     "position": BIGINT,
     "id": TEXT,

@@ -11,6 +11,8 @@ from nbsql.sql.model.tables import (
     COSTS,
     COUNTS,
     DOCUMENTS,
+    HISTORY,
+    HISTORY_COUNTS,
     LABELS,
     MODELS,
     OCCURRENCES,
@@ -152,6 +154,18 @@ PRIORS = View(
     t"SELECT model, label, documents, prior FROM {LABEL_TOTALS}",
 )
 
+_CHANGED_AT = Spelled("at_milliseconds", TEXT, t"version")
+"""A version is the time of the change that made it."""
+
+
+def summed_history(which: Template) -> Template:
+    """Each entry with the counts of its whole run. All but the last of a run are `gone`."""
+    sums = [t"CAST(sum({name!s}) OVER same AS {BIGINT}) AS {name!s}" for name in HISTORY_COUNTS]
+    return t"""
+        SELECT model, entry, version, role, verb, run, {sums}, documents, version < max(version) OVER same AS gone
+        FROM {HISTORY} WHERE {which} WINDOW same AS (PARTITION BY model, role, verb, run)"""
+
+
 _FIRST_SETTINGS = ", ".join(name for name in SETTING_COLUMNS if name != "folding")
 
 MODEL_LIST = View(
@@ -165,7 +179,7 @@ MODEL_LIST = View(
         {[t"{type_in_force(column(name, TEXT))} AS {name!s}" for name in ("id_type", "label_type")]},
         tokenizer_version, version, follows,
         {Spelled("staleness", TEXT)} AS stale, folding, {Spelled("pending", BIGINT)} AS pending, coefficients,
-        costs, {", ".join(COSTS)!s}, features, multi_label, {", ".join(TAGGING)!s}
+        costs, {", ".join(COSTS)!s}, features, multi_label, {", ".join(TAGGING)!s}, {_CHANGED_AT} AS updated_at
     FROM {MODELS} LEFT JOIN (
         SELECT model_id, CAST(count(*) AS {BIGINT}) AS labels, {total(t"occurrences")} AS occurrences
         FROM {LABELS} GROUP BY model_id
@@ -224,6 +238,14 @@ _IN_ORDER = (
         JOIN {OCCURRENCES} USING (model_id, document_key)""",
     ),
     MODEL_LIST,
+    View(
+        "history",
+        "When each model changed, by which role and verb. A day's small writes are summed.",
+        t"""
+        SELECT model, {_CHANGED_AT} AS changed_at, role, verb, {", ".join(HISTORY_COUNTS)!s}, documents, version FROM (
+            {summed_history(t"true")}
+        ) AS entries WHERE NOT gone""",
+    ),
 )
 
 VIEWS = frozendict({view.name: view for view in _IN_ORDER})

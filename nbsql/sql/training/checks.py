@@ -9,7 +9,7 @@ from nbsql.sql.compiler.templates import Lines, query
 from nbsql.sql.dialect import Routine
 from nbsql.sql.model import counts, lookup, vocabulary, weights
 from nbsql.sql.model.tables import COUNTS, DOCUMENTS, LABELS, MODELS
-from nbsql.sql.training import totals
+from nbsql.sql.training import history, totals
 
 PARTS = ("counts", "labels", "absences", "lengths", "sizes")
 
@@ -79,3 +79,4 @@ def _repair(routine: Routine) -> None:
     routine.merge(DOCUMENTS, model.model_id, query(DOCUMENTS.columns, rows))
     routine.call(totals._recount, model=name)
     routine.call(totals._finish_write, model=name, reselect=True)
+    routine.call(history._record, model=name, verb="repair")

@@ -29,7 +29,7 @@ from nbsql.sql.compiler.templates import row
 from nbsql.sql.dialect import Routine
 from nbsql.sql.model import blend, label_sets, lookup, tokeniser
 from nbsql.sql.model.tables import CALIBRATION, COSTS, LABELS, MODELS, TAGGING
-from nbsql.sql.training import costs, totals
+from nbsql.sql.training import costs, history, totals
 
 LONGEST_NAME = 200
 
@@ -234,4 +234,5 @@ def configure(routine: Routine) -> None:
     routine.refuse(SettingError, (prepared.retokenize, NEEDS_TEXT))
     with routine.when(prepared.changed):
         routine.call(totals._finish_write, model=name, reselect=True, **prepared.only("stated_priors", "stated_costs"))
+        routine.call(history._record, model=name, verb="configure")
     routine.give_values(changed=prepared.changed)

@@ -8,7 +8,7 @@ from nbsql.sql.compiler.templates import query
 from nbsql.sql.dialect import Routine
 from nbsql.sql.model import counts, lookup
 from nbsql.sql.model.tables import CALIBRATION, COSTS, DOCUMENTS, LABELS, MODELS, TAGGING
-from nbsql.sql.training import configuration, totals
+from nbsql.sql.training import configuration, history, totals
 
 _ROWS_A_RANGE = 2 * 10**6
 COPIED = [field for field in MODELS.columns if field not in ("model_id", "model", "version", "follows")]
@@ -26,6 +26,7 @@ def drop(routine: Routine) -> None:
     routine.lock(name)
     model = lookup.existing(routine, name)
     _remove(routine, model)
+    history.erase(routine, name)
     routine.give_values(documents=model.documents)
 
 
@@ -35,6 +36,7 @@ def _empty(routine: Routine) -> None:
     for table in routine.dialect.contents:
         routine.delete(table, model.model_id)
     routine.update(MODELS, model.model_id, documents=0, vocabulary_size=0, version=totals.next_version(model))
+    routine.call(history._record, model=model.model, verb="follow", removed=model.documents)
 
 
 def _vacate(routine: Routine) -> None:
@@ -75,6 +77,7 @@ def copy(routine: Routine) -> None:
         routine.insert(table, query(table.columns, rows))
     routine.update(MODELS, target.model_id, **model.only(*COPIED))
     routine.call(totals._finish_write, model=target_name, reselect=False)
+    routine.call(history._record, model=target_name, verb="copy")
     routine.give_values(documents=model.documents)
 
 

@@ -7,7 +7,18 @@ from nbsql.sql.compiler.expressions import Record, either, message
 from nbsql.sql.compiler.templates import query
 from nbsql.sql.dialect import Routine
 from nbsql.sql.model import label_sets, lookup
-from nbsql.sql.training import changes, configuration, feature_kinds, ids, labels, losses, sources, storage, totals
+from nbsql.sql.training import (
+    changes,
+    configuration,
+    feature_kinds,
+    history,
+    ids,
+    labels,
+    losses,
+    sources,
+    storage,
+    totals,
+)
 
 _MANY_REMOVED = 10
 
@@ -83,6 +94,9 @@ def _write(routine: Routine) -> None:
             reselect = sa.and_(prepared.changed, model.documents > 0)
             stated = prepared.only("stated_priors", "stated_costs")
             routine.call(totals._finish_write, model=name, reselect=reselect, **stated)
+        with routine.when(prepared.changed | moves):
+            counts = sizes.only("added", "replaced", "removed")
+            routine.call(history._record, model=name, verb=options.verb, **counts)
         with routine.when(sa.or_(source_labels.new > 0, source_labels.known == 1, sizes.leaving > 0)):
             routine.call(labels._warn_of_labels, model=name, any_new=source_labels.new > 0)
     is_idle = sa.and_(source.labelled == 0, ~moves, ~forgets, options.allow_shrink.is_not(True))

@@ -10,7 +10,7 @@ from nbsql.sql.model.counts import stored_documents
 from nbsql.sql.model.estimates import ONE
 from nbsql.sql.model.tables import CALIBRATION, DOCUMENTS, LABELS, MODELS
 from nbsql.sql.scoring import ranking
-from nbsql.sql.training import totals
+from nbsql.sql.training import history, totals
 from nbsql.sql.tuning import held_out, tags
 
 _SHAPES = [(0.0, 1.0), (0.25, 1.0), (0.5, 1.0), (0.75, 1.0), (0.0, 2 / 3), (0.25, 2 / 3), (0.5, 2 / 3)]
@@ -105,6 +105,7 @@ def calibrate(routine: Routine) -> None:
     )
     with routine.when(model.multi_label):
         routine.call(tags._calibrate_tags, model=name, keys=sample.keys)
+        routine.call(history._record, model=name, verb="calibrate")
         routine.give_values(**lookup.stored(routine, name, "now").only(*CALIBRATION))
     routine.stage(
         "scores",
@@ -117,4 +118,5 @@ def calibrate(routine: Routine) -> None:
     fitted = routine.call(_fit_calibration)
     chosen = fitted.only(*CALIBRATION)
     routine.update(MODELS, model.model_id, **chosen, version=totals.next_version(model))
+    routine.call(history._record, model=name, verb="calibrate")
     routine.give_values(**chosen)

@@ -8,7 +8,7 @@ from nbsql.sql.compiler.templates import Staged, query
 from nbsql.sql.dialect import Routine
 from nbsql.sql.model import lookup, tokeniser
 from nbsql.sql.model.tables import COSTS, DOCUMENTS, MODELS, SOURCE
-from nbsql.sql.training import lifecycle
+from nbsql.sql.training import history, lifecycle
 from nbsql.sql.tuning import outcomes
 
 _COMPARISON = (
@@ -125,4 +125,6 @@ def promote(routine: Routine) -> None:
         with routine.when(has_rival):
             routine.call(lifecycle.copy, model=names.live, target=previous, replace=True)
         routine.call(lifecycle.copy, model=names.candidate, target=names.live, replace=True)
+        history.erase(routine, names.live, since=sa.func.coalesce(live.version, 0))
+        routine.call(history._record, model=names.live, verb="promote")
     routine.give_values(promoted=passes, **compared.fields, kept_as=either(decided.swaps & has_rival, previous))

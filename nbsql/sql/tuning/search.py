@@ -9,7 +9,7 @@ from nbsql.sql.compiler.templates import Lines, Query, Staged, query
 from nbsql.sql.dialect import Routine
 from nbsql.sql.model import blend, counts, lookup, tables, vocabulary
 from nbsql.sql.model.tables import COUNTS, LABELS, MODELS
-from nbsql.sql.training import configuration, totals, write
+from nbsql.sql.training import configuration, history, totals, write
 from nbsql.sql.tuning import calibration, held_out, leaderboard
 
 _OWN_PLACE, _BLEND_PLACE = 0, 1
@@ -174,6 +174,8 @@ def _tune(routine: Routine) -> None:
     # A blend's fit has calibrated it, unless it has several labels or the sample helped to choose its vocabulary.
     with routine.when(sa.or_(~blend.is_chosen(winner), vocabulary.selects_terms(model), model.multi_label)):
         routine.call(calibration.calibrate, model=name)
+    history.erase(routine, name, since=model.version)
+    routine.call(history._record, model=name, verb="tune")
     routine.give(query(leaderboard.COLUMNS, t"SELECT * FROM {ranked} ORDER BY rank"))
 
 

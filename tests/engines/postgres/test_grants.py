@@ -25,8 +25,8 @@ ROWS = {
     "Read `models`, `priors`, `vocabulary`, the weights and the θ views": [
         f"TABLE nbsql.{view}" for view in ("models", "priors", "vocabulary", "weights", "theta_bernoulli")
     ],
-    "Read `documents`, `occurrences` and `rejected`": [
-        f"TABLE nbsql.{view}" for view in ("documents", "occurrences", "rejected")
+    "Read `documents`, `occurrences`, `history` and `rejected`": [
+        f"TABLE nbsql.{view}" for view in ("documents", "occurrences", "history", "rejected")
     ],
     "Evaluate with no query, audit, test for drift, check and export": [
         *(f"SELECT nbsql.{verb}('m')" for verb in ("evaluate", "audit", "check")),
