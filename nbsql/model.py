@@ -12,8 +12,8 @@ from typing import Any, NoReturn, Unpack
 import sqlalchemy as sa
 lazy import pyarrow as pa
 
-from nbsql import advice, evaluations, predictions, source_options
-from nbsql.engines.base import Access, Engine, Row, Scoring, Session, id_mode
+from nbsql import advice, evaluations, mistakes, predictions, source_options
+from nbsql.engines.base import Access, Engine, Row, Scoring, Session, Source, id_mode
 from nbsql.engines.into import Into, predict_into
 from nbsql.engines.loaded_models import LoadedModels
 from nbsql.errors import DatabaseError, ModelError, SettingError, SourceError
@@ -28,13 +28,14 @@ from nbsql.sql.model import lookup
 from nbsql.sql.model.tables import HISTORY_COUNTS
 from nbsql.sql.scoring import one_text, telling_terms
 from nbsql.sql.training import checks, configuration, lifecycle
-from nbsql.sql.tuning import calibration, drift, held_out, metrics, promotion, search
+from nbsql.sql.tuning import calibration, drift, held_out, metrics, outcomes, promotion, search
 from nbsql.value_types import parsed
 lazy from nbsql import exports
 lazy from nbsql.in_memory.weights import Weights
 lazy from nbsql.report import write_report
 
 _FEW_BYTES = 50_000
+_MISTAKE = ("id", "label", "predicted", "probability")
 _HISTORY = ("changed_at", "role", "verb", *HISTORY_COUNTS, "documents", "version")
 
 
@@ -345,7 +346,7 @@ class Model:
         open_source = source_options.opener(source, given, labelled=False)
         arguments = {"model": self.name, "min_shift": _number("min_shift", min_shift)}
         with self._engine.session(self._engine.staging) as session:
-            [row] = _run_on(session, open_source, drift.drift, **arguments)
+            [row] = _run_on(session, open_source(session), drift.drift, **arguments)
             kind = self._stored(session)["label_type"]
         if not row["documents"]:
             advice.warn(["The source has no text that is new to the model, so nothing was tested."])
@@ -356,18 +357,44 @@ class Model:
         path: str | os.PathLike[str],
         source: Any = None,
         labels: Iterable[Any] | None = None,
+        *,
+        texts: bool = True,
         **options: Unpack[SourceOptions],
     ) -> Path:
-        """Write one self-contained page of the metrics, on a labelled source or by leave-one-out."""
-        return write_report(self, path, source, labels, **options)
+        """Write one self-contained page of the metrics, on a labelled source or by leave-one-out.
+
+        It shows the source's texts that the model got wrong, unless `texts` is False.
+        """
+        return write_report(self, path, source, labels, texts=texts, **options)
 
     def held_out(self) -> Records:
         """What the model would say of each training document, had it not been trained on it."""
         return self._records("read", held_out.held_out)
 
-    def audit(self, top: int = 50) -> Records:
-        """The training documents most likely to be mislabelled, with the suggested label."""
-        return self._records("read", held_out.audit, top=top)
+    def mistakes(
+        self, source: Any = None, labels: Any = None, *, top: int | None = None, **options: Unpack[SourceOptions]
+    ) -> Records:
+        """The wrong answers that `evaluate` counts, the surest first. With a source, their texts and deciding terms."""
+        open_source, top = self._labelled(source, labels, dict(options)), Scoring(top).top
+        with self._engine.session(self._engine.staging) as session:
+            stored, opened = self._stored(session), open_source(session) if open_source else None
+            rows = _run_on(session, opened, outcomes.mistakes, model=self.name)[:top]
+        if opened is None:
+            return typed_records(stored, _MISTAKE, rows)
+        id_type = "bigint" if id_mode(opened) == "none" else opened.id_type if isinstance(opened, Rows) else "text"
+        return self._with_terms(stored | {"id_type": id_type}, _MISTAKE, rows, "predicted")
+
+    def audit(self, top: int = 50, source: Any = None, labels: Any = None, **options: Unpack[SourceOptions]) -> Records:
+        """The training documents most likely to be mislabelled, with the suggested label.
+
+        With the source that they were trained from, also their texts and deciding terms.
+        """
+        if (open_source := self._labelled(source, labels, dict(options))) is None:
+            return self._records("read", held_out.audit, top=top)
+        with self._engine.session(self._engine.staging) as session:
+            stored, rows = self._stored(session), session.run(held_out.audit, model=self.name, top=top)
+            rows = mistakes.with_texts(session, self._engine.schema, stored, open_source(session), rows)
+        return self._with_terms(stored, _COLUMNS[held_out.audit].split(), rows, "suggested")
 
     def tune(self, metric: str = "accuracy") -> Records:
         """Fit the blend, compare it with plain models on held-out documents, and apply the best. Gives their ranks."""
@@ -404,7 +431,7 @@ class Model:
         arguments = names | {"tolerance": _number("tolerance", tolerance), "dry_run": bool(dry_run)}
         open_source = self._labelled(source, labels, dict(options))
         with self._engine.session("write") as session:
-            [row] = _run_on(session, open_source, promotion.promote, **arguments)
+            [row] = _run_on(session, open_source(session) if open_source else None, promotion.promote, **arguments)
             kind = self._stored(session)["label_type"]
         return Record(row, lost_labels=[parsed(label, kind) for label in row["lost_labels"] or ()])
 
@@ -465,6 +492,10 @@ class Model:
         if not source_options.names_a_source(source, labels, given):
             return None
         return source_options.opener(source, self._with_features(source, given), labelled=True, labels=labels)
+
+    def _with_terms(self, stored: Row, columns: Sequence[str], rows: list[Row], answer: str) -> Records:
+        weights = self._loaded.current(self.name, [row["text"] for row in rows])
+        return typed_records(stored, [*columns, "terms", "text"], mistakes.with_terms(weights, rows, answer))
 
     def _as_text(self, text: Any) -> Any:
         return predictions.one_row(text, self._loaded.features(self.name)) if isinstance(text, Mapping) else text
@@ -536,11 +567,9 @@ def _number(name: str, value: object) -> float:
     return float(value)
 
 
-def _run_on(
-    session: Session, open_source: source_options.Opener | None, definition: Definition, /, **arguments: Any
-) -> list[Row]:
-    if open_source is None:
+def _run_on(session: Session, source: Source | None, definition: Definition, /, **arguments: Any) -> list[Row]:
+    if source is None:
         return session.run(definition, **arguments)
-    rows = session.run_on(opened := open_source(session), definition, **arguments)
-    advice.warn(advice.on_source(opened))
+    rows = session.run_on(source, definition, **arguments)
+    advice.warn(advice.on_source(source))
     return rows

@@ -82,6 +82,8 @@ def opener(source: Any, options: dict[str, Any], *, labelled: bool, labels: Any 
         raise SettingError("give one source: documents or a file, a table, or a query")
     if (separator := options.get("label_separator")) is not None and not (labelled and separator):
         raise SettingError("label_separator is a text such as |, for a source that is read with its labels")
+    if isinstance(source, Rows):
+        return _AlreadyOpen(source)
     if source is not None:
         for name in options.keys() & _IN_DATABASE:
             raise SettingError(f"{name} is for a table or a query; here, give each document's terms with terms")

@@ -16,7 +16,7 @@ LAYERS = [
     {"sql"},
     {"io", "in_memory"},
     {"engines", "display"},
-    {"predictions", "evaluations", "source_options", "advice", "exports", "results", "scorer"},
+    {"predictions", "evaluations", "mistakes", "source_options", "advice", "exports", "results", "scorer"},
     {"database", "model", "report"},
 ]
 

@@ -7,7 +7,7 @@ import click
 
 from nbsql.cli import options
 from nbsql.cli.messages import tell, working
-from nbsql.cli.printer import Printer
+from nbsql.cli.printer import Printer, telling_notes
 from nbsql.cli.root import nbsql
 lazy from nbsql.database import Database
 lazy from nbsql.report import write_report
@@ -18,9 +18,10 @@ lazy from nbsql.report import write_report
 @options.labelled_source
 @click.option(
     "--part",
-    type=click.Choice(["labels", "confusion", "coverage", "reliability", "thresholds"]),
+    type=click.Choice(["labels", "confusion", "coverage", "reliability", "thresholds", "mistakes"]),
     help="Print only this table, whole.",
 )
+@options.top(None, "With --part mistakes, how many to list.")
 @options.on_database
 def evaluate(database: Database, printer: Printer, name: str, part: str | None, **chosen: Any) -> None:
     """Measure accuracy, by leave-one-out or on a labelled source.
@@ -32,8 +33,16 @@ def evaluate(database: Database, printer: Printer, name: str, part: str | None, 
         nbsql evaluate tickets
         nbsql evaluate tickets held_out.csv --text body --label team --format json
         nbsql evaluate tickets --part confusion
+        nbsql evaluate tickets held_out.csv --part mistakes --top 20
     """
     given = options.given(chosen)
+    if part == "mistakes":
+        with telling_notes(), working("Evaluating", wanted=not options.types_input(chosen)) as progress:
+            mistakes = database.model(name).mistakes(**given, progress=progress)
+        printer.records(mistakes)
+        return
+    if "top" in given:
+        raise click.UsageError("--top goes with --part mistakes.")
     with working("Evaluating", wanted=not options.types_input(chosen)) as progress:
         evaluation = database.model(name).evaluate(**given, progress=progress)
     printer.evaluation(evaluation, part)
@@ -80,16 +89,20 @@ def calibrate(database: Database, printer: Printer, name: str) -> None:
 
 @nbsql.command()
 @options.model
+@options.labelled_source
 @options.top(50, "How many documents to list.")
 @options.on_database
-def audit(database: Database, printer: Printer, name: str, top: int) -> None:
+def audit(database: Database, printer: Printer, name: str, **chosen: Any) -> None:
     """List the training documents most likely to be mislabelled.
+
+    With the source that they were trained from, it shows their texts and the terms that decided.
 
     Examples:
         nbsql audit tickets --top 20
+        nbsql audit tickets tickets.csv --text body --label team
     """
-    with working("Auditing"):
-        suspects = database.model(name).audit(top)
+    with working("Auditing", wanted=not options.types_input(chosen)):
+        suspects = database.model(name).audit(**options.given(chosen))
     printer.records(suspects)
 
 
@@ -99,11 +112,12 @@ def audit(database: Database, printer: Printer, name: str, top: int) -> None:
 @click.option(
     "--output", type=click.Path(readable=False), default="report.html", show_default=True, help="The page to write."
 )
+@click.option("--no-texts", is_flag=True, help="Keep the source's texts out of the page.")
 @options.on_database
-def report(database: Database, printer: Printer, name: str, output: str, **chosen: Any) -> None:
+def report(database: Database, printer: Printer, name: str, output: str, no_texts: bool, **chosen: Any) -> None:
     """Write an evaluation with charts, as one HTML page.
 
-    The page works offline. With no source, it is by leave-one-out.
+    The page works offline. With no source, it is by leave-one-out. With one, it shows the texts of the mistakes.
 
     Examples:
         nbsql report tickets --output tickets.html
@@ -112,5 +126,5 @@ def report(database: Database, printer: Printer, name: str, output: str, **chose
     given = options.given(chosen)
     options.refuse_overwriting(output, chosen["source"], database.name)
     with working("Evaluating", wanted=not options.types_input(chosen)) as progress:
-        write_report(database.model(name), Path(output), **given, progress=progress)
+        write_report(database.model(name), Path(output), texts=not no_texts, **given, progress=progress)
     printer.done(f"Wrote {output}.", database=database.name, model=name, destination=output)

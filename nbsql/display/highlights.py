@@ -6,7 +6,8 @@ a term that is not found, such as an n-gram across a stop word, is still in the 
 
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 
 from nbsql.sql.model import characters
 lazy from nbsql.in_memory.tokeniser import folded
@@ -65,3 +66,15 @@ def _folded(text: str, folding: str) -> list[tuple[str, int, int]]:
             elif letter:
                 letters.append((letter, place, place + 1))
     return letters
+
+
+def marked(text: str, terms: Sequence[str], length: int) -> list[tuple[str, bool]]:
+    """About `length` characters of a text, in runs that each say whether they are one of the terms.
+
+    Of a longer text, it is the part that has the first term.
+    """
+    found = re.search(rf"\b{re.escape(terms[0])}\b", text, re.IGNORECASE) if terms else None
+    start = max(0, min(found.start() - length // 3, len(text) - length)) if found else 0
+    excerpt = "…" * (start > 0) + text[start : start + length] + "…" * (start + length < len(text))
+    runs = groupby(zip(*shares_by_character(excerpt, dict.fromkeys(terms, 1)), strict=True), lambda pair: pair[1] > 0)
+    return [("".join(character for character, _ in run), is_marked) for is_marked, run in runs]

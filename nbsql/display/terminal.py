@@ -12,6 +12,7 @@ from rich.text import Text
 from nbsql.display import wording
 from nbsql.display.wording import Row
 from nbsql.plurals import counted
+lazy from nbsql.display.highlights import marked
 
 _WIDEST_COLUMN = 52
 _LONGEST_CELL = 200
@@ -43,7 +44,12 @@ def table(columns: Sequence[str], rows: Sequence[Row | None]) -> Table:
             Text(wording.inert(name)), justify="right" if numeric else "left", max_width=_WIDEST_COLUMN, overflow="fold"
         )
     for row in rows:
-        view.add_row(*(_cell(name, row[name]) if row else Text("…") for name in columns))
+        cells = {name: _cell(name, row[name]) if row else Text("…") for name in columns}
+        # A mistake or a suspect. A prediction may keep the user's own columns of these names.
+        if row and row.get("text") and "terms" in row and "known_terms" not in row:
+            runs = marked(row["text"], row["terms"], _LONGEST_CELL)
+            cells["text"] = Text.assemble(*((wording.inert(run), "bold red" * mark) for run, mark in runs))
+        view.add_row(*(cells[name] for name in columns))
     return view
 
 

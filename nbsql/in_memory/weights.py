@@ -134,6 +134,17 @@ class Weights:
             )
         ]
 
+    def deciding_terms(self, text: str, answer: str, other: str) -> list[str]:
+        """The terms of a text that favour the label `answer` over `other`, the strongest first. Pieces come last."""
+        counted = Counter(term for term in self._tokeniser.terms(text) if term in self._vocabulary)
+        rows, labels = self._matrix[[self._vocabulary[term] for term in counted]], self._labels.to_pylist()
+        weights = rows if self._is_dense else rows.toarray() + self._label_weights
+        # A label that the model lacks has no weights, so the mean label stands in for it.
+        won, lost = (weights[:, labels.index(each)] if each in labels else weights.mean(1) for each in (answer, other))
+        shares = self._values(np.fromiter(counted.values(), float)) * (won - lost)
+        ranked = sorted(zip(counted, shares, strict=True), key=lambda pair: ("#" in pair[0], -round(pair[1], 9)))
+        return [term for term, share in ranked if share > TIE]
+
     # Many documents.
 
     def __len__(self) -> int:

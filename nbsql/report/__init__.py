@@ -17,6 +17,8 @@ def write_report(
     path: str | os.PathLike[str],
     source: Any = None,
     labels: Iterable[Any] | None = None,
+    *,
+    texts: bool = True,
     **options: Unpack[SourceOptions],
 ) -> Path:
     """Evaluate the model as `Model.evaluate` does, and write the page. Gives the file's path."""
@@ -26,7 +28,7 @@ def write_report(
         raise OutputError(f"a report is a web page, so end its name in .html: {name!r} does not")
     # The file is created first, so that a wrong folder shows before a long evaluation.
     with replacing(name) as temporary:
-        page = render(gather(model, source, labels, options))
+        page = render(gather(model, source, labels, options, texts))
         with writing(name):
             temporary.write_bytes(page.encode("utf-8", "replace"))
     return Path(name).expanduser().resolve()

@@ -73,7 +73,7 @@ function drawCoverage(thresholds) {
     }
   }
   draw("coverage", [curve(points.map((point) => point.coverage), accuracies, points.map(describe), 8)], {
-    xaxis: shareAxis("Coverage: the share of documents answered", [-0.02, 1.02]),
+    xaxis: shareAxis("Coverage: the share answered", [-0.02, 1.02]),
     yaxis: shareAxis("Accuracy of the answers", [lowest - (1 - lowest) * 0.03, 1 + (1 - lowest) * 0.03]),
     annotations,
   });
@@ -99,7 +99,7 @@ function drawConfusion({ labels, others, cells, totals }) {
       annotations.push({ x: column, y: row, text: found.toLocaleString("en"), font, showarrow: false });
     }
   }
-  const ticks = names.map((name) => shortened(name, 36));
+  const ticks = names.map((name) => shortened(name, innerWidth < 720 ? 16 : 36));
   const fontSize = count > 80 ? 9 : count > 40 ? 10.5 : 12;
   const ruler = document.createElement("canvas").getContext("2d");
   ruler.font = `${fontSize}px ${style.fontFamily}`;
@@ -124,6 +124,8 @@ function drawConfusion({ labels, others, cells, totals }) {
   const colorscale = Object.entries(stops).map(([at, name]) => [Number(at), colour(name)]).sort((a, b) => a[0] - b[0]);
   const gap = count > 25 ? 1 : 2;
   const shading = { z, zmin: -1, zmax: 1, colorscale, showscale: false, xgap: gap, ygap: gap };
+  // Paper cannot scroll, so there the matrix shrinks to about the width of a page.
+  document.body.style.setProperty("--print-zoom", Math.min(1, 620 / (cell * count + margin.l + margin.r)));
   draw("confusion", [{ type: "heatmap", ...shading, hovertext, hoverinfo: "text" }], {
     width: cell * count + margin.l + margin.r,
     height: cell * count + margin.t + margin.b,
@@ -143,4 +145,5 @@ function drawCharts() {
 if (figures) {
   drawCharts();
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", drawCharts);
+  matchMedia("print").addEventListener("change", drawCharts);
 }

@@ -10,12 +10,15 @@ from typing import Any
 lazy import jinja2
 lazy from plotly.offline import get_plotlyjs
 
+from nbsql.display.highlights import marked
 from nbsql.io.readers.values import spell
 from nbsql.plurals import counted
 from nbsql.report.confusion import arrange
 from nbsql.report.findings import Findings
-from nbsql.results import Evaluation
+from nbsql.results import Evaluation, Records
 from nbsql.settings import SETTINGS
+
+_EXCERPT = 400
 
 
 def render(findings: Findings) -> str:
@@ -23,11 +26,14 @@ def render(findings: Findings) -> str:
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {"text": _text, "number": "{:,}".format, "percent": _percent, "counted": counted}
+    environment.filters["marked"] = lambda row: marked(row["text"], row["terms"], _EXCERPT)
+    shown = [*findings.documents, *(findings.suspects or ())]
     scripts = [get_plotlyjs(), _asset("charts.js") + _asset("tables.js")]
     return environment.from_string(_asset("page.html")).render(
         **vars(findings),
-        **(_figures(findings.evaluation) if findings.evaluation else {"charts": None}),
+        **(_figures(findings.evaluation, findings.priors) if findings.evaluation else {"charts": None}),
         settings=[(setting, _setting(findings.info[setting.name])) for setting in SETTINGS],
+        texts=len({row["text"] for row in shown if row.get("text")}),
         made=datetime.now(UTC),
         style=_asset("page.css"),
         scripts=scripts,
@@ -35,10 +41,16 @@ def render(findings: Findings) -> str:
     )
 
 
-def _figures(evaluation: Evaluation) -> dict[str, Any]:
+def _figures(evaluation: Evaluation, priors: Records) -> dict[str, Any]:
     pairs = {(_text(row.label), _text(row.predicted)): row.documents for row in evaluation.confusion}
     matrix = arrange([_text(row.label) for row in evaluation.labels], pairs)
+    tested = [row for row in evaluation.labels if row.documents]
+    places, names = {label: place for place, label in enumerate(matrix.labels)}, {row.label for row in tested}
     return {
+        "tested": tested,
+        "untested": [row.label for row in priors if row.label not in names],
+        "cell": lambda row: ",".join(str(places.get(_text(name), len(places))) for name in (row.label, row.predicted)),
+        "thresholds": evaluation.sections.get("Accuracy against coverage", []),
         "matrix": matrix,
         "mistakes": evaluation.largest_confusions,
         "sizes": {row.label: row.documents for row in evaluation.labels},

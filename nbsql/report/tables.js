@@ -22,3 +22,31 @@ for (const input of document.querySelectorAll("input[data-filters]")) {
     }
   });
 }
+
+const cellList = document.querySelector("#documents select");
+
+function showCell(cell) {
+  cellList.value = cell;
+  for (const item of document.querySelectorAll("[data-cell]")) {
+    item.classList.toggle("elsewhere", cell !== "" && item.dataset.cell !== cell);
+  }
+}
+
+if (cellList) {
+  const { labels, cells } = figures.confusion;
+  const listed = Object.groupBy(document.querySelectorAll("[data-cell]"), (item) => item.dataset.cell);
+  for (const [row, column, found] of cells.toSorted((a, b) => b[2] - a[2])) {
+    const [shown, names] = [listed[[row, column]], [row, column].map((at) => labels[at] ?? "(other labels)")];
+    if (shown) cellList.add(new Option(`${names.join(" → ")}: ${shown.length} of ${documents(found)}`, [row, column]));
+  }
+  cellList.addEventListener("change", () => showCell(cellList.value));
+  document.getElementById("confusion").on("plotly_click", ({ points: [{ x, y }] }) => {
+    if (!listed[[y, x]]) return;
+    const search = document.querySelector("#documents input");
+    search.value = "";
+    search.dispatchEvent(new Event("input"));
+    showCell(`${y},${x}`);
+    cellList.closest("section").scrollIntoView();
+    cellList.focus();
+  });
+}

@@ -11,6 +11,7 @@ import pytest
 import sqlalchemy as sa
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.corpora import corpus
 from support.sizes import FULL
 
 import nbsql
@@ -79,6 +80,33 @@ def test_it_names_its_source_and_its_method(place, model, path):
     assert "1 labelled document of the table held" in words(path, "method")
 
 
+def test_it_holds_texts_only_from_a_source_and_says_so(model, path):
+    model.train(TEXTS, LABELS, ids=range(11, 18))
+    write_report(model, path, (text for text in [*TEXTS, "my crash"]), [*LABELS, "billing"])
+    assert "holds the text of 2 documents" in words(path, "holds-texts")
+    assert "billing taken for bug" in words(path, "documents")
+    assert "my <mark>crash</mark>" in path.read_text("utf-8")
+    assert "17 app crash app billing bug" in words(path, "suspects")
+    write_report(model, path, [*TEXTS, "my crash"], [*LABELS, "billing"], texts=False)
+    assert not re.search('id="holds-texts"|<mark>|my crash|app crash app', path.read_text("utf-8"))
+
+
+@pytest.mark.engines("postgres")
+def test_a_read_only_connection_gets_a_report_without_texts(place, model, path):
+    model.train(TEXTS, LABELS)
+    with place.sqlalchemy_engine().connect() as connection:
+        connection.execute(sa.text("SET TRANSACTION READ ONLY"))
+        write_report(nbsql.connect(connection).model("m"), path, ["crash"], ["billing"])
+    assert "The mistakes are not listed" in path.read_text("utf-8")
+
+
+@pytest.mark.engines("duckdb")
+def test_labels_with_no_test_documents_are_untested(model, path):
+    model.train([*TEXTS, "a quote"], [*LABELS, "sales"])
+    write_report(model, path, ["card", "crash"], ["billing", "billing"])
+    assert words(path, "labels").endswith("billing 2 100% 50.0% 66.7% bug 0 untested sales 0 untested")
+
+
 def test_one_document_and_one_label(model, path):
     model.train(["aa"], ["x"])
     write_report(model, path)
@@ -118,6 +146,8 @@ def test_a_role_that_only_scores_gets_a_report_without_suspects(place, model, pa
         with pytest.raises(nbsql.DatabaseError, match="give a labelled source"):
             write_report(scorer, path)
         write_report(scorer, path, ["card", "crash"], ["billing", "bug"])
+        # The one training document that is a mistake is left out, since this role cannot hold it out.
+        assert scorer.mistakes([*TEXTS, "my app"], [*LABELS, "billing"]).column("text") == ["my app"]
     assert "Accuracy 100%" in words(path, "headline")
     assert "the role that made this report may not read" in words(path, "suspects")
 
@@ -210,6 +240,7 @@ def test_in_a_browser_markup_shows_as_text(db, path, browser):
     model.train(documents, labels * 5 + [labels[1]], ids=ids, terms=True, stop_words=["<b>stop</b>"])
     write_report(model, path)
     with opened(browser, path) as page:
+        assert page.locator("#holds-texts").count() == 0
         assert page.title() == f"{model.name} · nbsql report"
         assert page.inner_text("h1") == model.name
         assert sorted(page.locator("#labels td.name").all_text_contents()) == labels
@@ -262,3 +293,56 @@ def test_in_a_browser_the_smallest_models_open_cleanly(model, path, browser, doc
     with opened(browser, path) as page:
         assert page.locator(".js-plotly-plot").count() == charts
         assert "No term stands out" in page.inner_text("#terms")
+
+
+def assert_nothing_is_cut_off(page):
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    assert page.locator(".scroll").evaluate_all("parts => parts.every(part => part.scrollWidth <= part.clientWidth)")
+
+
+@pytest.mark.engines("duckdb")
+def test_in_a_browser_a_cell_of_two_labels_opens_its_documents(model, path, browser):
+    model.train(TEXTS, LABELS)
+    wrong = [f"crash {markup}" for markup in MARKUP]
+    write_report(model, path, [*wrong, "a card"], ["billing"] * len(wrong) + ["bug"])
+    with opened(browser, path) as page:
+        texts, area = page.locator("#documents article:visible .text"), page.locator("#confusion .nsewdrag")
+        assert texts.count() == len(wrong) + 1
+        box = area.bounding_box()
+        area.click(position={"x": box["width"] * 0.75, "y": box["height"] * 0.25})
+        page.locator("#documents .elsewhere").wait_for(state="attached")
+        assert sorted(texts.all_text_contents()) == sorted(wrong)
+        assert page.locator("#documents .text :not(mark)").count() == 0
+        page.keyboard.press("ArrowDown")
+        assert texts.all_text_contents() == ["a card"]
+        assert texts.locator("mark").all_text_contents() == ["card"]
+
+
+@pytest.mark.engines("duckdb")
+def test_in_a_browser_banking77_works_by_keyboard_on_a_phone_and_in_print(model, path, browser):
+    train, test = (list(zip(*corpus("banking77", part), strict=True))[::5] for part in ("train", "test"))
+    model.train(train)
+    write_report(model, path, test)
+    evaluation = model.evaluate(test)
+    worst = evaluation.largest_confusions[0]
+    with opened(browser, path) as page:
+        page.focus("nav a:last-child")
+        page.keyboard.press("Tab")
+        assert f"{evaluation.coverage[1].accuracy:.1%}" in page.inner_text("#thresholds :focus")
+        page.focus("#documents select")
+        page.keyboard.press("ArrowDown")
+        listed = page.locator("#documents article:visible")
+        assert listed.count() == worst.documents
+        assert len(set(listed.locator("strong").all_text_contents())) == 2
+        page.keyboard.press("Home")
+        page.fill("#documents input", "PIN_BLOCKED")
+        assert 0 < listed.count() == listed.filter(has_text="pin_blocked").count()
+
+        page.set_viewport_size({"width": 360, "height": 700})
+        page.wait_for_function("() => document.documentElement.scrollWidth <= innerWidth")
+        assert_nothing_is_cut_off(page)
+        page.set_viewport_size({"width": 740, "height": 1000})
+        page.emulate_media(media="print")
+        page.wait_for_function("() => document.documentElement.scrollWidth <= innerWidth")
+        assert_nothing_is_cut_off(page)
+        assert page.locator(".scroll").evaluate_all("parts => parts.every(p => p.scrollHeight <= p.clientHeight)")

@@ -108,7 +108,7 @@ _SECTIONS: dict[str, dict[Definition, str]] = {
     },
     "Looking after a model over time.": {
         outcomes._outcomes: "",
-        **dict.fromkeys((promotion.promote, drift.drift), _BULK),
+        **dict.fromkeys((outcomes.mistakes, promotion.promote, drift.drift), _BULK),
     },
     "Calibrating and tuning.": {
         **dict.fromkeys((calibration._fit_calibration, blend_fit._fit_coefficients), ""),

@@ -26,7 +26,7 @@ from nbsql.sql.model.views import VIEWS
 from nbsql.sql.scoring import one_text
 from nbsql.sql.scoring.bulk import SOURCE_TYPES
 from nbsql.sql.training import checks
-from nbsql.sql.tuning import calibration, drift, held_out, metrics, promotion, search
+from nbsql.sql.tuning import calibration, drift, held_out, metrics, outcomes, promotion, search
 
 _ELSEWHERE: dict[Definition, str] = {
     search.tune: "tune",
@@ -34,6 +34,7 @@ _ELSEWHERE: dict[Definition, str] = {
     held_out.held_out: "held_out",
     held_out.audit: "audit",
     promotion.promote: "promote",
+    outcomes.mistakes: "the list of mistakes",
     drift.drift: "drift",
     metrics._held_out_tally: "evaluate without a source",
 }

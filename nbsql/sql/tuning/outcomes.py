@@ -1,8 +1,10 @@
 """What a model says of each labelled document of a source, with no advantage from having been trained on it."""
 
+from string.templatelib import Template
+
 import sqlalchemy as sa
 
-from nbsql.sql.compiler.expressions import BOOLEAN, TEXT, Spelled
+from nbsql.sql.compiler.expressions import BOOLEAN, TEXT, Spelled, in_byte_order, null
 from nbsql.sql.compiler.templates import query
 from nbsql.sql.dialect import Routine
 from nbsql.sql.model import lookup
@@ -12,6 +14,11 @@ from nbsql.sql.training import labels
 from nbsql.sql.tuning import held_out
 
 OUTCOME = "position bigint, actual text, predicted text, probability double, trained boolean"
+
+
+def _copied(name: str) -> Template:
+    """PostgreSQL would give a long value as a pointer into a stage, which is dropped before the caller reads it."""
+    return t"{name!s} || '' AS {name!s}"
 
 
 def _outcomes(routine: Routine) -> None:
@@ -45,4 +52,26 @@ def _outcomes(routine: Routine) -> None:
             JOIN {DOCUMENTS} ON model_id = {model.model_id} AND document_id = held.id
             JOIN {trained} ON trained_key = document_key AND trained.actual = held.actual"""
         routine.append(outcomes, rows)
-    routine.give(query(OUTCOME, t"SELECT * FROM {outcomes}"))
+    routine.give(
+        query(OUTCOME, t"SELECT position, {_copied('actual')}, predicted, probability, trained FROM {outcomes}")
+    )
+
+
+def mistakes(routine: Routine) -> None:
+    """The wrong answers on a query of (id, label, text) or on the held-out training documents, the surest first."""
+    name, source = routine.parameter("model", TEXT), routine.parameter("query", TEXT, None)
+    routine.dialect.stage_query(routine, name, source, "id,label,text")
+
+    def give(outcomes: Template) -> None:
+        rows = t"""
+            {outcomes}
+            WHERE predicted <> actual ORDER BY floor(probability * 1e9 + 0.5) DESC, {in_byte_order(t"id")}"""
+        routine.give(query("id text, label text, predicted text, probability double, text text", rows))
+
+    with routine.when(source.is_(None)):
+        held = routine.rows_of(held_out._held_out, model=name)
+        give(t"SELECT id, actual AS label, predicted, probability, {null(TEXT)} AS text FROM {held}")
+    give(t"""
+        SELECT coalesce(id || '', CAST(position AS {TEXT})) AS id, actual AS label, predicted, probability,
+            {_copied("text")}
+        FROM {routine.rows_of(_outcomes, model=name, by_text=False)} JOIN {SOURCE} USING (position)""")

@@ -21,7 +21,9 @@ ROWS = {
         "SELECT nbsql.terms('m')",
         "SELECT nbsql.predict_query('m', 'SELECT id, text FROM t')",
     ],
-    "Evaluate on a query": [f"SELECT nbsql.evaluate('m', {NEW_ROW})"],
+    "Evaluate and list mistakes on a query": [
+        f"SELECT nbsql.{verb}('m', {NEW_ROW})" for verb in ("evaluate", "mistakes")
+    ],
     "Read `models`, `priors`, `vocabulary`, the weights and the θ views": [
         f"TABLE nbsql.{view}" for view in ("models", "priors", "vocabulary", "weights", "theta_bernoulli")
     ],
@@ -29,7 +31,7 @@ ROWS = {
         f"TABLE nbsql.{view}" for view in ("documents", "occurrences", "history", "rejected")
     ],
     "Evaluate with no query, audit, test for drift, check and export": [
-        *(f"SELECT nbsql.{verb}('m')" for verb in ("evaluate", "audit", "check")),
+        *(f"SELECT nbsql.{verb}('m')" for verb in ("evaluate", "mistakes", "audit", "check")),
         "SELECT nbsql.drift('m', $$SELECT 'a text'$$)",
         "SELECT nbsql._export('m', 0, 9)",
     ],
