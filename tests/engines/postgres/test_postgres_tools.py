@@ -81,7 +81,7 @@ def test_dump_and_restore_keep_models_and_followed_tables(place, model, open_pla
         assert_as_fresh(restored)
 
 
-def test_the_dbt_example_trains_and_scores_and_can_be_rerun(new_place, tmp_path):
+def test_the_dbt_example_promotes_scores_new_rows_and_fails_on_drift(new_place, tmp_path):
     dbt = os.environ.get("NBSQL_TEST_DBT") or shutil.which("dbt")
     if dbt is None:
         pytest.skip("dbt is not installed: put it on PATH, or name it in NBSQL_TEST_DBT")
@@ -96,14 +96,20 @@ def test_the_dbt_example_trains_and_scores_and_can_be_rerun(new_place, tmp_path)
     }
     environment = os.environ | {f"PG{name}": str(value) for name, value in server.items() if value}
 
-    def build(*options):
-        done = subprocess.run([dbt, "build", *options], cwd=project, env=environment, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
+    def build(status=0):
+        done = subprocess.run([dbt, "build"], cwd=project, env=environment, capture_output=True, text=True)
+        assert done.returncode == status, done.stdout + done.stderr
         return new_place.sql("SELECT team FROM support.routed_inbox ORDER BY id")
 
     new_place.db.upgrade()
     assert build() == [("billing",), ("bug",), ("account",), (None,)]
+    new_place.sql("UPDATE support.routed_inbox SET scored_at = '2020-01-01'")
     with open(project / "seeds" / "tickets.csv", "a") as seed:
-        seed.writelines(f"{id},sales,a quote for forty seats\n" for id in (98, 99))
-    assert build()[-1] == ("sales",)
-    assert new_place.sql("SELECT added, unchanged FROM support.ticket_model") == [(2, 12)]
+        seed.writelines(f"{id},sales,a quote for {id} seats\n" for id in range(20, 60))
+    with open(project / "seeds" / "inbox.csv", "a") as seed:
+        seed.write("5,a quote for forty seats\n")
+        seed.writelines(f"{id},wo ist paket {id}\n" for id in range(100, 160))
+    assert build(status=1)[3:5] == [(None,), ("sales",)]
+    assert new_place.sql("SELECT promoted, kept_as FROM support.promotion") == [(True, "tickets_previous")]
+    assert new_place.sql("SELECT drifted, documents FROM support.inbox_drift") == [(True, 61)]
+    assert new_place.sql("SELECT added, unchanged FROM support.candidate") == [(40, 12)]

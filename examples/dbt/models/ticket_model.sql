@@ -1,2 +1,0 @@
--- Makes the model equal to the tickets. The table that this leaves is the report of what changed.
-select * from nbsql.sync('tickets', $$select id, team, body from {{ ref('tickets') }}$$)
