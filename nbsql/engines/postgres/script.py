@@ -18,7 +18,7 @@ from nbsql.sql.compiler.expressions import TEXT, Formula, Spelled, column
 from nbsql.sql.compiler.templates import View, fill
 from nbsql.sql.model import tokeniser
 from nbsql.sql.model.views import PRIORS, VIEWS
-from nbsql.sql.scoring import wide
+from nbsql.sql.scoring import ranking, wide
 from nbsql.sql.training import labels, sources, write
 from nbsql.sql.tuning import metrics
 from nbsql.value_types import LABEL_SEPARATOR, SPELLINGS
@@ -71,6 +71,7 @@ def _blanks() -> dict[str, str]:
     }
     return {name: DIALECT.compile(template) for name, template in templates.items()} | {
         "schema": SCHEMA,
+        "nearly_probability": ranking.NEARLY_PROBABILITY,
         "json_rows": JSON_ROWS,
         "source": SOURCE,
         "format_names": f"ARRAY{list(_FORMATS)}",
@@ -140,7 +141,7 @@ def _definitions() -> str:
             "-- The views: from the stored counts, by way of theta, to the weights that every scorer reads.\n",
             *views,
             *routines,
-            *map(written, ("sources", "documents", "parallel", "writes", "scoring", "evaluation")),
+            *map(written, ("sources", "documents", "parallel", "writes", "scoring", "into", "evaluation")),
             *map(written, ("queue", "follow", "grants")),
         ]
     )

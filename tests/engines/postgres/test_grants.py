@@ -19,6 +19,7 @@ ROWS = {
         "SELECT nbsql.classify('m', 'x')",
         "SELECT nbsql.explain('m', 'x')",
         "SELECT nbsql.terms('m')",
+        "SELECT nbsql.predict_into('m', 'SELECT id, text FROM t', 'pg_temp.scored')",
         "SELECT nbsql.predict_query('m', 'SELECT id, text FROM t')",
     ],
     "Evaluate and list mistakes on a query": [
