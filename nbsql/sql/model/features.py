@@ -96,7 +96,7 @@ def texts(documents: Template, settings: Record) -> Template:
 
     It reads the documents once, since Trino would give them other positions the second time.
     """
-    if isinstance(settings.features, sa.BindParameter):
+    if isinstance(settings.features, sa.BindParameter) and settings.features.value == "none":
         return t"(SELECT position, '' AS prefix, text FROM {documents}) AS texts"
     place = Spelled("width_bucket", INTEGER, t"abs(number)", t"CAST(bounds AS {DOUBLES})")
     low, high = (element(t"bounds", at, TEXT) for at in (place, place + 1))

@@ -28,7 +28,7 @@ from nbsql.sql.compiler.expressions import (
 from nbsql.sql.compiler.routines import Recorder
 from nbsql.sql.model.estimates import ONE
 from nbsql.sql.model.label_sets import has_label
-from nbsql.sql.model.tables import COSTS
+from nbsql.sql.model.tables import CALIBRATION, COSTS, TAGGING
 
 TIE = 1e-9
 _UNDERFLOW = -690
@@ -38,6 +38,9 @@ THRESHOLD = 0.5
 ROUNDING = 1e-12
 NEARLY_PROBABILITY = f"probability + {ROUNDING}"
 """To compare with min_probability, which a probability reaches if it falls short only by rounding."""
+
+SETTINGS = ("event_model", "multi_label", *CALIBRATION, *TAGGING, *COSTS)
+"""All that ranking reads of a model."""
 
 PREDICTION = "label text, probability double, known_terms bigint, rank integer, log_score double"
 
@@ -110,7 +113,7 @@ PREFERENCE = t"risk, behind, label"
 """The order of a document's labels, whose first is the answer: the least expected cost, and then the best score."""
 
 
-def compared(model: Record) -> Template:
+def compared(model: Record, scores: Template = t"scores") -> Template:
     """The step `compared`: `scores` with the odds against the best label, and how many tolerances it is `behind`.
 
     With costs, answering a is expected to cost 1 − P(a) + Σ (cost − 1)·P(truth), over the stated mistakes that answer
@@ -131,7 +134,7 @@ def compared(model: Record) -> Template:
         with_best AS (
             SELECT *, max(score) OVER (PARTITION BY position) AS best,
                 {softening(model)} AS softening
-            FROM scores
+            FROM {scores}
         ), with_log_odds AS (
             SELECT *, {log_odds(gap, model.gap_exponent, column("softening"))} AS log_odds
             FROM with_best
@@ -152,7 +155,13 @@ def if_sure(min_probability: Any) -> Template:
 
 
 def predictions(
-    model: Record, top: Any, min_probability: Any, keys: str = "position", all_odds: str = "odds", also: Template = t""
+    model: Record,
+    top: Any,
+    min_probability: Any,
+    keys: str = "position",
+    all_odds: str = "odds",
+    also: Template = t"",
+    scores: Template = t"scores",
 ) -> Template:
     """The step `predictions`, from `scores`: the keys, and a `PREDICTION` for each of the top labels.
 
@@ -162,7 +171,7 @@ def predictions(
     `also` adds columns that are made from all of a document's labels, for `keys` to name.
     """
     return t"""
-        {compared(model)}, ranked AS (
+        {compared(model, scores)}, ranked AS (
             SELECT *, odds / {if_multi_label(model, ONE, t"sum({all_odds!s}) OVER (PARTITION BY position)")}
                     AS probability,
                 CAST(row_number() OVER (PARTITION BY position ORDER BY {PREFERENCE}) AS {INTEGER}) AS rank{also}

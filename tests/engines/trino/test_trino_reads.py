@@ -37,7 +37,7 @@ def test_a_read_only_user_scores_reads_every_view_and_is_refused_a_write(place, 
     assert (evaluation.trained, evaluation.accuracy) == (1, pytest.approx(1 / 3))
     assert reader.export(tmp_path / "m.parquet") == 3
     views = [name for (name,) in place.sql("SHOW TABLES FROM nbsql") if not name.startswith("_")]
-    assert len(views) == 10
+    assert len(views) == 11
     assert all(place.sql(f"SELECT * FROM nbsql.{view}", user="reader") for view in views)
     with pytest.raises(nbsql.DatabaseError, match="Access Denied"):
         reader.train(["dd"], [1])
