@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Sequence
 
 from nbsql.engines.base import Row, Session, Source, quoted
+from nbsql.value_types import LABEL_SEPARATOR
 lazy from nbsql.in_memory.weights import Weights
 
 _DECIDING_TERMS = 5
@@ -24,5 +25,10 @@ def with_texts(session: Session, schema: str, model: Row, source: Source, rows: 
 
 def with_terms(weights: Weights, rows: Sequence[Row], answer: str) -> list[Row]:
     """Adds `terms`: those of a row's text that speak most for the label in the column `answer`, and against its own."""
-    found = (weights.deciding_terms(row["text"], row[answer], row["label"]) if row["text"] else [] for row in rows)
+    found = (
+        weights.deciding_terms(row["text"], row[answer], row["label"].partition(LABEL_SEPARATOR)[0])
+        if row["text"]
+        else []
+        for row in rows
+    )
     return [row | {"terms": terms[:_DECIDING_TERMS]} for row, terms in zip(rows, found, strict=True)]

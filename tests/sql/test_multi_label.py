@@ -166,6 +166,24 @@ def test_tuning_fits_probabilities_and_a_threshold_that_an_export_keeps(place, m
     assert "Micro F1" in model.report(tmp_path / "report.html").read_text()
 
 
+def test_mistakes_promotion_and_drift_go_by_the_best_label(db, tagger):
+    answers = given(expected(TEXTS, LABELS, NEW_TEXTS))
+    wrong = {id for id, pairs in enumerate(answers) if pairs[0][0] not in NEW_LABELS[id]}
+    assert wrong
+    listed = tagger.mistakes(NEW_TEXTS, NEW_LABELS, ids=range(25))
+    assert {row.id: row.label for row in listed} == {id: NEW_LABELS[id] for id in wrong}
+    assert {row.id for row in tagger.mistakes()} == {row.id for row in tagger.audit(source=TEXTS, labels=LABELS)}
+
+    db.model("live").train(TEXTS[:8], LABELS[:8], multi_label=True)
+    result = tagger.promote("live", NEW_TEXTS, NEW_LABELS)
+    assert (result.promoted, result.documents) == (True, 25)
+    assert result.candidate_accuracy == pytest.approx(1 - len(wrong) / 25)
+
+    result = tagger.drift(NEW_TEXTS)
+    assert not result.drifted
+    assert result.confidence == pytest.approx(np.mean([pairs[0][1] for pairs in answers]))
+
+
 @pytest.mark.engines("postgres")
 def test_a_followed_table_of_arrays(place, model):
     place.sql("CREATE TABLE posts (id integer PRIMARY KEY, label text[], text text)")

@@ -168,7 +168,7 @@ class PostgresDialect(Dialect):
     def answers(self, routine: Routine, documents: Template, model: Record) -> Template:
         rows = t"$rows$SELECT position AS id, NULL AS label, text, terms, counts FROM {documents}$rows$"
         return t"""
-            SELECT position, label, probability FROM {SCHEMA!s}._score({model.model}, {rows}, 'given.id', NULL, NULL)
+            SELECT position, label, probability FROM {SCHEMA!s}._score({model.model}, {rows}, 'given.id', 1, NULL)
             AS (version int8, position int8, label text, probability float8, known int8, rank int4, score float8)"""
 
     def trained_keys(self, labelled: Staged, model_id: Expr, matched: Callable[[Any, Any], Template]) -> Template:

@@ -9,7 +9,18 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from nbsql.sql.compiler.expressions import BOOLEAN, DOUBLE, INTEGER, TEXT, TEXTS, Expr, Spelled, formula
+from nbsql.sql.compiler.expressions import (
+    BOOLEAN,
+    DOUBLE,
+    INTEGER,
+    TEXT,
+    TEXTS,
+    Expr,
+    Spelled,
+    column,
+    expression,
+    formula,
+)
 from nbsql.sql.compiler.templates import Unnested
 from nbsql.value_types import LABEL_SEPARATOR as SEPARATOR
 
@@ -22,12 +33,16 @@ def has_label(labels: Expr, label: Expr) -> Template:
     return t"strpos({SEPARATOR} || {labels} || {SEPARATOR}, {SEPARATOR} || {label} || {SEPARATOR}) > 0"
 
 
+IS_RIGHT = has_label(column("actual"), column("predicted"))
+"""Of an outcome."""
+
+
 def are_several(labels: Any) -> Expr:
     return sa.func.strpos(labels, SEPARATOR) > 0
 
 
 def first(labels: Any) -> Expr:
-    return sa.func.split_part(labels, SEPARATOR, 1, type_=TEXT)
+    return sa.func.split_part(expression(labels), SEPARATOR, 1, type_=TEXT)
 
 
 def each_member(rows: Any, labels: str, carried: str) -> Unnested:

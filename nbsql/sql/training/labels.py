@@ -5,7 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from nbsql.sql.compiler.expressions import BOOLEAN, TEXT, Record, Spelled, matches, message
+from nbsql.sql.compiler.expressions import BOOLEAN, TEXT, Expr, Record, Spelled, column, formula, matches, message
 from nbsql.sql.compiler.templates import Staged, query
 from nbsql.sql.dialect import Routine
 from nbsql.sql.model import label_sets, lookup
@@ -14,10 +14,16 @@ from nbsql.sql.training.sources import INCOMING
 
 LOOK_ALIKE = " look alike, but count as two."
 
-_MEANING = t"""
-    CASE WHEN {matches(t"label", "^-?[0-9]+[.]0+$")} THEN split_part(label, '.', 1)
-        WHEN label IN ('True', 'TRUE', 'False', 'FALSE') THEN lower(label) ELSE label END"""
-"""The same for 1 and 1.0, and for true, True and TRUE: programs differ in how they write one value."""
+
+@formula(TEXT, result=TEXT)
+def _meaning(label: Expr) -> Template:
+    """The same for 1 and 1.0, and for true, True and TRUE: programs differ in how they write one value."""
+    return t"""
+        CASE WHEN {matches(label, "^-?[0-9]+[.]0+$")} THEN split_part({label}, '.', 1)
+            WHEN {label} IN ('True', 'TRUE', 'False', 'FALSE') THEN lower({label}) ELSE {label} END"""
+
+
+_MEANING = _meaning(column("label", TEXT))
 
 
 def as_in_model(source: Any, model_id: Any = None, known: Template | None = None) -> Template:

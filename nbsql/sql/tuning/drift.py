@@ -13,7 +13,9 @@ from nbsql.sql.compiler.templates import Lines, Staged, query
 from nbsql.sql.dialect import Routine
 from nbsql.sql.model import lookup
 from nbsql.sql.model.counts import TERM_AND_COUNT
-from nbsql.sql.model.tables import COUNTS, DOCUMENTS, LABELS, OCCURRENCES, SOURCE
+from nbsql.sql.model.label_sets import IS_RIGHT
+from nbsql.sql.model.tables import COUNTS, DOCUMENTS, OCCURRENCES, SOURCE
+from nbsql.sql.model.views import LABEL_COUNTS, LABEL_TOTALS
 from nbsql.sql.tuning import held_out
 
 _SAMPLE = 5000
@@ -50,8 +52,8 @@ def _terms(routine: Routine, model: Record, batch: Staged, usual: Staged) -> Tem
                 FROM {OCCURRENCES} JOIN {usual} USING (document_key) WHERE {own}) AS stored
         ) AS found JOIN answers USING (is_batch, position)
         LEFT JOIN (SELECT term, sum(documents) AS in_all FROM {COUNTS} WHERE {own} GROUP BY term) AS known USING (term)
-        LEFT JOIN (SELECT term, label, counts.documents AS in_label
-            FROM {COUNTS} JOIN {LABELS} USING (model_id, label_id) WHERE {own}) AS by_label USING (term, label)
+        LEFT JOIN (SELECT term, label, term_documents AS in_label FROM {LABEL_COUNTS}
+            JOIN {LABEL_TOTALS} USING (model, label_id) WHERE model = {model.model}) AS by_label USING (term, label)
         WHERE ({model.ngrams} = 1 OR term NOT LIKE '% %') AND ({model.char_ngrams} = '0' OR term NOT LIKE '%#%')"""
 
 
@@ -118,8 +120,8 @@ def drift(routine: Routine) -> None:
             SELECT true AS is_batch, *, false AS is_right FROM (
                 {routine.dialect.answers(routine, t"{batch}", model)}
             ) AS scored
-            UNION ALL SELECT false, document_key, predicted, probability, predicted = actual
-            FROM {answered} WHERE model_id = {model.model_id} AND predicted IS NOT NULL
+            UNION ALL SELECT false, document_key, predicted, probability, {IS_RIGHT}
+            FROM {answered} WHERE model_id = {model.model_id} AND predicted IS NOT NULL AND rank = 1
         ), words AS (
             {_terms(routine, model, batch, usual)}
         ), measures AS (

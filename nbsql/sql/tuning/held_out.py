@@ -177,7 +177,7 @@ def suspects(outcomes: Any, top: Expr) -> Template:
                 row_number() OVER (ORDER BY floor(suspicion * 1e9 + 0.5) DESC NULLS LAST, id) AS place
             FROM (SELECT *, margin / sqrt(CAST(greatest(length, 1) AS {DOUBLE})) AS suspicion
                 FROM {outcomes}) AS outcomes
-            WHERE rank = 1 AND NOT {label_sets.has_label(column("actual"), column("predicted"))}
+            WHERE rank = 1 AND NOT {label_sets.IS_RIGHT}
         ) AS ranked WHERE place <= {top}"""
 
 

@@ -153,7 +153,7 @@ def _metrics(routine: Routine) -> None:
             SELECT {[t"unnest({array}) AS {name!s}" for name, array in arrays.items()]}
         ), answers AS (
             -- Of several actual labels, an answer is compared with its own or else with the first.
-            SELECT CASE WHEN {label_sets.has_label(actual, column("predicted"))} THEN predicted
+            SELECT CASE WHEN {label_sets.IS_RIGHT} THEN predicted
                 ELSE {label_sets.first(actual)} END AS actual, {", ".join([*TALLY][1:])!s}
             FROM given WHERE actual IS NOT NULL
         ), tally AS (

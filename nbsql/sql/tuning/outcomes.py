@@ -8,6 +8,7 @@ from nbsql.sql.compiler.expressions import BOOLEAN, TEXT, Spelled, in_byte_order
 from nbsql.sql.compiler.templates import query
 from nbsql.sql.dialect import Routine
 from nbsql.sql.model import lookup
+from nbsql.sql.model.label_sets import IS_RIGHT
 from nbsql.sql.model.tables import DOCUMENTS, SOURCE
 from nbsql.sql.model.views import PRIORS
 from nbsql.sql.training import labels
@@ -22,7 +23,7 @@ def _copied(name: str) -> Template:
 
 
 def _outcomes(routine: Routine) -> None:
-    """The outcome of each labelled row of the staged source. A training document is held out, or else left out.
+    """The best label of each labelled row of the staged source. A training document is held out, or else left out.
 
     `by_text` takes any row with the text of a training document for that document, whatever its id.
     """
@@ -50,7 +51,7 @@ def _outcomes(routine: Routine) -> None:
             SELECT position, held.actual, predicted, probability, true
             FROM {routine.rows_of(held_out._held_out, model=model.model, **held.fields):held}
             JOIN {DOCUMENTS} ON model_id = {model.model_id} AND document_id = held.id
-            JOIN {trained} ON trained_key = document_key AND trained.actual = held.actual"""
+            JOIN {trained} ON trained_key = document_key AND trained.actual = held.actual AND rank = 1"""
         routine.append(outcomes, rows)
     routine.give(
         query(OUTCOME, t"SELECT position, {_copied('actual')}, predicted, probability, trained FROM {outcomes}")
@@ -65,12 +66,12 @@ def mistakes(routine: Routine) -> None:
     def give(outcomes: Template) -> None:
         rows = t"""
             {outcomes}
-            WHERE predicted <> actual ORDER BY floor(probability * 1e9 + 0.5) DESC, {in_byte_order(t"id")}"""
+            WHERE NOT {IS_RIGHT} ORDER BY floor(probability * 1e9 + 0.5) DESC, {in_byte_order(t"id")}"""
         routine.give(query("id text, label text, predicted text, probability double, text text", rows))
 
     with routine.when(source.is_(None)):
-        held = routine.rows_of(held_out._held_out, model=name)
-        give(t"SELECT id, actual AS label, predicted, probability, {null(TEXT)} AS text FROM {held}")
+        best = t"(SELECT * FROM {routine.rows_of(held_out._held_out, model=name)} WHERE rank = 1) AS best"
+        give(t"SELECT id, actual AS label, predicted, probability, {null(TEXT)} AS text FROM {best}")
     give(t"""
         SELECT coalesce(id || '', CAST(position AS {TEXT})) AS id, actual AS label, predicted, probability,
             {_copied("text")}

@@ -6,7 +6,7 @@ from nbsql.errors import ModelError, SettingError, SourceError
 from nbsql.sql.compiler.expressions import DOUBLE, TEXT, Expr, Record, either, exists, message, null
 from nbsql.sql.compiler.templates import Staged, query
 from nbsql.sql.dialect import Routine
-from nbsql.sql.model import lookup, tokeniser
+from nbsql.sql.model import label_sets, lookup, tokeniser
 from nbsql.sql.model.tables import COSTS, DOCUMENTS, MODELS, SOURCE
 from nbsql.sql.training import history, lifecycle
 from nbsql.sql.tuning import outcomes
@@ -49,13 +49,13 @@ def _compare(routine: Routine, candidate: Record, live: Record) -> Record:
     costs = [t"unnest(coalesce({live.fields[name]}, {candidate.fields[name]})) AS {name!s}" for name in COSTS]
     rows = t"""
         WITH sides AS (
-            SELECT position, side, actual, trained, CASE WHEN predicted = actual THEN 1 ELSE 0 END AS is_right,
-                CASE WHEN predicted = actual THEN 0 ELSE coalesce(cost_values, 1) END AS cost
+            SELECT position, side, actual, trained, CASE WHEN {label_sets.IS_RIGHT} THEN 1 ELSE 0 END AS is_right,
+                CASE WHEN {label_sets.IS_RIGHT} THEN 0 ELSE coalesce(cost_values, 1) END AS cost
             FROM (SELECT *, 1 AS side FROM {new} UNION ALL SELECT *, -1 FROM {old}) AS outcomes
             LEFT JOIN (SELECT {costs}) AS costs ON cost_truths = actual AND cost_answers = predicted
         ), pairs AS (
-            SELECT min(actual) AS label, bool_or(trained) AS trained, -2 * avg(side * cost) AS gain,
-                avg((1 + side) * is_right) AS new_right, avg((1 - side) * is_right) AS old_right
+            SELECT {label_sets.first(t"min(actual)")} AS label, bool_or(trained) AS trained,
+                -2 * avg(side * cost) AS gain, avg((1 + side) * is_right) AS new_right, avg((1 - side) * is_right) AS old_right
             FROM sides JOIN {SOURCE} USING (position) GROUP BY digest, source.label
         )
         SELECT count(*) AS documents, count(*) FILTER (WHERE trained) AS trained,
