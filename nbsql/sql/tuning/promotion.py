@@ -55,7 +55,8 @@ def _compare(routine: Routine, candidate: Record, live: Record) -> Record:
             LEFT JOIN (SELECT {costs}) AS costs ON cost_truths = actual AND cost_answers = predicted
         ), pairs AS (
             SELECT {label_sets.first(t"min(actual)")} AS label, bool_or(trained) AS trained,
-                -2 * avg(side * cost) AS gain, avg((1 + side) * is_right) AS new_right, avg((1 - side) * is_right) AS old_right
+                -2 * avg(side * cost) AS gain, avg((1 + side) * is_right) AS new_right,
+                avg((1 - side) * is_right) AS old_right
             FROM sides JOIN {SOURCE} USING (position) GROUP BY digest, source.label
         )
         SELECT count(*) AS documents, count(*) FILTER (WHERE trained) AS trained,
