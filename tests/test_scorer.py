@@ -105,7 +105,12 @@ def test_sparse_weights_agree_with_the_sql(model, chosen, monkeypatch):
     monkeypatch.setattr(weights, "_DENSE_CELLS", 0)
     monkeypatch.setattr(weights, "_DENSE_CELLS_A_WEIGHT", 0)
     train_on_fragments(model, **chosen)
-    assert_as_sql(model, model.scorer(), [" ".join(FRAGMENTS), "w1 t0x1 w1", None])
+    scorer, texts = model.scorer(), [" ".join(FRAGMENTS), "w1 t0x1 w1", None]
+    assert_as_sql(model, scorer, texts)
+
+    sparse = scorer.predict(texts, top=3)
+    monkeypatch.setattr(weights, "_DENSE_CELLS_A_WEIGHT", 1000)
+    assert list(scorer.predict(texts, top=3)) == [pytest.approx(row, abs=1e-9) for row in sparse]
 
 
 def test_a_scorer_is_calibrated_as_its_model_is(model):

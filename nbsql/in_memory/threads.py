@@ -7,7 +7,7 @@ from itertools import chain, islice, pairwise
 
 import pyarrow as pa
 
-_PIECE_BYTES = 2**21
+_PIECE_BYTES = 2**22
 """How much a thread works on at a time, which bounds the memory."""
 _FEW_BYTES = 2**18
 """Less than this is not worth a thread."""

@@ -22,8 +22,8 @@ from nbsql.value_types import parsed
 
 _DENSE_CELLS, _DENSE_CELLS_A_WEIGHT = 2**20, 16
 """A dense matrix is faster, and is used where it is small or not much larger than the weights that are not zero."""
-_PIECE_SCORES = 2**19
-"""How many a thread works on at a time, which bounds the memory."""
+_PIECE_SCORES, _PIECE_CELLS = 2**19, 2**22
+"""How many scores and dense weights a thread works on at a time, which bounds the memory."""
 _FEW_TERMS = 256
 _ONES = [np.ones(size) for size in range(_FEW_TERMS + 1)]
 _NEGLIGIBLE = -700.0
@@ -199,6 +199,19 @@ class Weights:
         places = places[rows, ranks]
         return rows, ranks, places, scores[rows, ranks], probability(rows, places), probability
 
+    def _sparse_evidence(self, values: sparse.csc_array, mass: Array) -> Any:
+        """Common terms have a weight in most labels, so the rows that these documents use may be worth laying out."""
+        used = np.flatnonzero(uses := np.diff(values.indptr))
+        values, weights = values[:, used], self._matrix[used]
+        dense_work, sparse_work = (
+            (values.nnz + len(used)) * len(self),
+            uses[used] @ np.diff(weights.indptr).astype(float),
+        )
+        if len(used) * len(self) <= _PIECE_CELLS and dense_work <= _DENSE_CELLS_A_WEIGHT * sparse_work:
+            return values @ (weights.toarray() + self._label_weights + self._term_weights[used, None])
+        shared = (values @ self._term_weights[used])[:, None]
+        return (values.tocsr() @ weights).toarray() + mass * self._label_weights + shared
+
     def _predicted(self, documents: pa.RecordBatch, top: int | None, min_probability: float | None) -> pa.Table:
         names = documents.schema.names
         if "terms" in names:
@@ -210,9 +223,7 @@ class Weights:
             return np.bincount(matrix.indices, of_terms, len(documents))[:, None]
 
         known_terms, lengths, matrix.data = total(None), total(matrix.data), self._values(matrix.data)
-        evidence = matrix @ self._matrix if self._is_dense else (matrix.tocsr() @ self._matrix).toarray()
-        if not self._is_dense:
-            evidence += total(matrix.data) * self._label_weights + (matrix @ self._term_weights)[:, None]
+        evidence = matrix @ self._matrix if self._is_dense else self._sparse_evidence(matrix, total(matrix.data))
         scores = self._scores(evidence, matrix.data, total)
         rows, ranks, places, scores, probability, probability_of = self._given(scores, lengths, top, min_probability)
         is_ranked = top is not None or self.model["multi_label"]
