@@ -26,11 +26,12 @@ SET parallel_tuple_cost = 0
 SET plan_cache_mode = force_generic_plan
 AS $$
 DECLARE
-    bytes integer := pg_column_size($1);
+    -- A text that is not ASCII takes about ten times as long to tokenise, and the first few tell how many are not.
+    bytes float8 := pg_column_size($1) * (SELECT avg(CASE WHEN octet_length(text) > length(text) THEN 10 ELSE 1 END) FROM unnest($1[1:50]));
     model record := @schema@._model($2, false);
     -- Each slice lays the weights out for itself, so there is at most one for each process, with text enough to repay that.
     slices integer := least(current_setting('max_parallel_workers_per_gather')::integer + 1, @slices@,
-        1 + bytes / greatest(200000, 60 * model.vocabulary_size));
+        1 + floor(bytes / greatest(200000, 60 * model.vocabulary_size)));
     n integer := cardinality($1) / slices + 1;
     -- Finding out which weights are needed means tokenising twice. That pays below about ten bytes of text for each
     -- term of the vocabulary, and where all the weights would not fit in memory.
