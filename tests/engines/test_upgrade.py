@@ -76,6 +76,12 @@ def rounded(rows):
     return sorted(tuple(round(cell, 9) if isinstance(cell, float) else cell for cell in row) for row in rows)
 
 
+def test_upgrading_again_leaves_the_schema_of_a_fresh_install(fresh_schema, new_place):
+    for _ in range(2):
+        new_place.db.upgrade()
+        assert schema_of(new_place) == fresh_schema
+
+
 @pytest.mark.core
 def test_all_that_the_release_stored_goes_on_working(engine, fresh_schema, new_place, released, tmp_path):
     place, db, export = new_place, new_place.db, tmp_path / "plain.parquet"

@@ -23,6 +23,11 @@ SCORING = {
     **{name: ["'m'", NEW_ROWS] for name in ("evaluate", "evaluate_labels", "confusion", "coverage", "reliability")},
     "thresholds": ["'m'", NEW_ROWS],
 }
+# A scoring role may call these too, but they make tables.
+MAKING_TABLES = {
+    "mistakes": ["'m'", "$$SELECT 1, 'bug', 'card'$$"],
+    "predict_into": ["'m'", "'SELECT id, text FROM t'", "'scored'"],
+}
 TRAINING = {
     "train": ["'m'", ALL_ROWS],
     "train_terms": ["'m'", "$$SELECT 7, 'bug', 'app', 2$$"],
@@ -40,6 +45,8 @@ TRAINING = {
     "catch_up": ["'m'"],
     "unfollow": ["'m'"],
     "copy": ["'m'", "'n'"],
+    "promote": ["'n'", "'m'", NEW_ROWS],
+    "drift": ["'m'", "'SELECT id, text FROM t'"],
     "drop": ["'n'"],
 }
 
@@ -56,7 +63,7 @@ def _trained(place, model):
 
 def test_every_public_function_is_called_here(place):
     public = place.sql("SELECT proname FROM pg_proc WHERE pronamespace = 'nbsql'::regnamespace AND proname !~ '^_'")
-    assert {name for (name,) in public} == {*SCORING, *TRAINING, "grant_scoring", "grant_training"}
+    assert {name for (name,) in public} == {*SCORING, *MAKING_TABLES, *TRAINING, "grant_scoring", "grant_training"}
 
 
 def test_the_callers_search_path_is_used_and_no_setting_or_table_is_left_behind(place):
@@ -68,7 +75,7 @@ def test_the_callers_search_path_is_used_and_no_setting_or_table_is_left_behind(
     with connect(place.url) as connection:
         connection.execute("SET search_path = mine; BEGIN")
         before = connection.execute(leftovers).fetchall()
-        for name, arguments in (SCORING | TRAINING).items():
+        for name, arguments in (SCORING | MAKING_TABLES | TRAINING).items():
             assert connection.execute(call(name, arguments)).fetchall() or name == "audit"
             assert connection.execute(leftovers).fetchall() == before, name
         connection.execute("COMMIT; DROP SCHEMA mine CASCADE")
@@ -99,9 +106,9 @@ def test_scoring_in_a_read_only_transaction(place):
 
 def test_a_null_model_or_query_is_one_of_our_errors(place):
     state = place.state("m")
-    for name, arguments in (SCORING | TRAINING).items():
+    for name, arguments in (SCORING | MAKING_TABLES | TRAINING).items():
         nulls = [] if name == "tokenize" else [0]
-        if name.startswith(("train", "predict_", "sync", "forget_", "follow", "copy")):
+        if name.startswith(("train", "predict_", "sync", "forget_", "follow", "copy", "promote", "drift")):
             nulls.append(1)
         for position in nulls:
             with pytest.raises(psycopg.Error) as raised:
