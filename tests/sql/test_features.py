@@ -150,6 +150,29 @@ def test_sql_and_python_make_the_same_terms(model):
     assert scorer.predict(given).column("known_terms") == [*map(len, found)]
 
 
+@pytest.mark.parametrize(
+    ("values", "kind"),
+    [
+        (["12.5", "n/a", "n/a", "n/a", "1200", "3", "#DIV/0!"], "number"),
+        (["1", "S", "M"], "category"),
+        (["10115", "01067", "80331"], "category"),
+        (["1,200", "so very soft", "too small", "runs large"], "text"),
+    ],
+)
+def test_a_few_odd_cells_do_not_change_a_columns_kind(model, values, kind):
+    model.train([{"label": "a", "x": value} for value in values], features=["x"])
+    assert model.info().features == f"x:{kind}"
+
+
+@pytest.mark.parametrize("value", ["12,5", "1,200", "1.200,50", "1\N{NO-BREAK SPACE}200"])
+def test_a_number_that_countries_read_differently_is_refused(model, value):
+    given = [{"label": "a", "x": each} for each in ("3", value)]
+    for feature in ("x", "x:number"):
+        with pytest.raises(nbsql.SettingError, match=f"x has the value {value}"):
+            model.train(given, features=[feature])
+    assert model.train(given, features=["x:category"]).added == 2
+
+
 def test_what_is_missing_or_wrong_is_named(db, place, model):
     place.table("t", COLUMNS, TRAINED)
     for features, words in (

@@ -10,6 +10,8 @@ from nbsql.sql.model.features import KIND, NAME
 
 _FEATURE = rf'[^,:="\\\x01-\x1f]{{1,63}}(:({"|".join(FEATURE_KINDS)}))?'
 _SAMPLED_ROWS = 10_000
+_LOCAL_NUMBER = "^[-+$]?[0-9][0-9.]*([, ]|[^ -~])[0-9][0-9,. ]*$"
+"""Such as 12,5 or 1,200, which mean different numbers in different countries."""
 
 
 def _with_kinds(routine: Routine) -> None:
@@ -38,22 +40,25 @@ def _with_kinds(routine: Routine) -> None:
             ) AS stored USING (feature)
         ), seen AS (
             SELECT feature, CASE
-                WHEN bool_and({matches(t"value", features.NUMBER)} AND NOT {matches(t"value", "^0[0-9]")}) THEN 'number'
+                WHEN 2 * count(DISTINCT CASE WHEN {matches(t"value", features.NUMBER)} THEN value END)
+                    > count(DISTINCT value) AND NOT bool_or({matches(t"value", "^0[0-9]")}) THEN 'number'
                 WHEN 2 * least(count(DISTINCT value), count(nullif(strpos(value, ' '), 0))) > count(*) THEN 'text'
-                ELSE 'category' END AS seen
+                ELSE 'category' END AS seen, min(CASE WHEN {matches(t"value", _LOCAL_NUMBER)} THEN value END) AS unclear
             FROM (
                 SELECT feature, trim({features.value(given)}) AS value
-                FROM known CROSS JOIN {routine.staged("source")} WHERE kind IS NULL AND position <= {_SAMPLED_ROWS}
+                FROM known CROSS JOIN {routine.staged("source")}
+                WHERE coalesce(kind, 'number') = 'number' AND position <= {_SAMPLED_ROWS}
             ) AS fields WHERE value <> '' GROUP BY feature
         )
         SELECT {Spelled("array_text", TEXT, in_order, ",")} AS features,
             min(CASE WHEN coalesce(kind, seen) IS NULL THEN feature END) AS blank,
-            min(CASE WHEN kinds > 1 THEN feature END) AS twice
+            min(CASE WHEN kinds > 1 THEN feature END) AS twice,
+            min(CASE WHEN coalesce(kind, seen) <> 'text' THEN feature || ' has the value ' || unclear END) AS unclear
         FROM known LEFT JOIN seen USING (feature)"""
     with routine.when(given == "none"):
-        routine.values("found", features=given, blank=null(TEXT), twice=null(TEXT))
+        routine.values("found", features=given, blank=null(TEXT), twice=null(TEXT), unclear=null(TEXT))
     with routine.otherwise():
-        found = routine.let("found", query("features text, blank text, twice text", rows))
+        found = routine.let("found", query("features text, blank text, twice text, unclear text", rows))
     routine.refuse(
         SettingError,
         (found.twice.is_not(None), message(t"the feature {found.twice} is given two kinds")),
@@ -62,6 +67,10 @@ def _with_kinds(routine: Routine) -> None:
             message(
                 t"the feature {found.blank} has no values to tell its kind by: give one, as {found.blank}:category"
             ),
+        ),
+        (
+            found.unclear.is_not(None),
+            message(t"the feature {found.unclear}: write numbers like 1200.5, or give it the kind category"),
         ),
         (
             model.follows.is_not(None) & (found.features != model.features),
