@@ -54,6 +54,9 @@ _AS_WRITTEN = "SET join_collapse_limit = 1"
 _FEW = f"{_KEPT_PLANS} SET enable_seqscan = off SET enable_nestloop = off SET enable_mergejoin = off {_ALONE}"
 _ONE_TEXT = f"{_FEW} {_AS_WRITTEN} SET enable_sort = off"
 
+# Each parallel worker lays the weights out for itself, and more memory does not make that faster.
+_LAYING_OUT = f"{_BULK.replace('128MB', '32MB')} SET hash_mem_multiplier = 1 {_ALONE} SET enable_seqscan = off"
+
 _TOKENISING = f"{_KEPT_PLANS} SET enable_sort = off SET work_mem = '64MB'"
 _ROOMY_LOOPS = "SET enable_nestloop = on SET hash_mem_multiplier = 8"
 _FOR_A_WORKER = "STABLE PARALLEL SAFE COST 1000000"
@@ -73,7 +76,7 @@ _SECTIONS: dict[str, dict[Definition, str]] = {
     "Scoring many texts, with a column for each label.": {
         bulk._check_options: "",
         # With fewer rows expected than a document has terms, the planner builds its hash table on these, and so once.
-        scoring._wide_weights: f"STABLE PARALLEL SAFE ROWS 50 {_BULK} {_ALONE} SET enable_seqscan = off {_AS_WRITTEN}",
+        scoring._wide_weights: f"STABLE PARALLEL SAFE ROWS 50 {_LAYING_OUT} {_AS_WRITTEN}",
         scoring._rank_slice: "",
         scoring._score_slice: f"{_FOR_A_WORKER} {_HASHING} {_FRESH_PLANS} {_ROOMY_LOOPS}",
     },

@@ -22,9 +22,9 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION @schema@.classify IS 'The likeliest label of a text. For a whole table, predict_query is faster.';
 
--- Each batch lays the weights out in columns again, so a model with a large vocabulary takes large batches.
+-- Each batch lays the weights out in columns again, so a large vocabulary takes large batches. Each worker has a copy.
 CREATE OR REPLACE FUNCTION @schema@._batch_bytes(vocabulary_size bigint) RETURNS bigint
-LANGUAGE sql IMMUTABLE AS $$ SELECT least(greatest(400 * vocabulary_size, @batch_bytes@), 5 * @batch_bytes@) $$;
+LANGUAGE sql IMMUTABLE AS $$ SELECT least(greatest(400 * vocabulary_size, @batch_bytes@), 5 * @batch_bytes@ / 2) $$;
 
 -- Scores a query with the columns of _source, which may read `rows` as $1. Being STABLE, all of it sees one snapshot.
 -- Gives the model's version, the `carried` columns of the query, and the predictions, in the query's order.
