@@ -38,6 +38,12 @@ def _random_splits(documents: Labelled, held_out: float) -> Iterator[tuple[Label
         yield shuffled[cut:], shuffled[:cut]
 
 
+def _accuracy(model: nbsql.Model, test: Labelled) -> float:
+    """As the papers measure it. `evaluate` would first forget the cross-posted articles that are in both parts."""
+    answers = model.classify([text for text, _ in test])
+    return statistics.mean(answer == label for answer, (_, label) in zip(answers, test, strict=True))
+
+
 def _curves(db: nbsql.Database, documents: Labelled, held_out: float, **settings: object) -> Curves:
     """Mean accuracy for each event model, by the size of the vocabulary. The whole one is under its mean size."""
     runs: dict[tuple[str, int], list[tuple[int, float]]] = {}
@@ -47,7 +53,7 @@ def _curves(db: nbsql.Database, documents: Labelled, held_out: float, **settings
         for event_model in _EVENT_MODELS:
             for size in _SIZES:
                 kept = model.configure(event_model=event_model, max_terms=size).vocabulary_size
-                runs.setdefault((event_model, size), []).append((kept, model.evaluate(test).accuracy))
+                runs.setdefault((event_model, size), []).append((kept, _accuracy(model, test)))
         model.drop()
     curves: Curves = {event_model: {} for event_model in _EVENT_MODELS}
     for (event_model, _), each in runs.items():
@@ -60,7 +66,7 @@ def _ten_folds(db: nbsql.Database, documents: Labelled, ngrams: int) -> float:
     shuffled, model, accuracies = random.Random(0).sample(documents, len(documents)), db.model("folds"), []
     for fold in range(10):
         model.train([d for i, d in enumerate(shuffled) if i % 10 != fold], weighting="binary", ngrams=ngrams)
-        accuracies.append(model.evaluate(shuffled[fold::10]).accuracy)
+        accuracies.append(_accuracy(model, shuffled[fold::10]))
         model.drop()
     return statistics.mean(accuracies)
 
