@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import shlex
 import threading
 from pathlib import Path
@@ -73,4 +74,5 @@ def revisions_sql(dialect_name: str, schema: str, start: str | None, **options: 
     # Alembic keeps the running migration in module globals.
     with _ALEMBIC.setdefault(os.getpid(), threading.Lock()):
         command.upgrade(config, f"{start}:head" if start else "head", sql=True)
-    return script.getvalue()
+    # Or psql would print the first revision, as if that were the one installed.
+    return re.sub(r" RETURNING .*version_num;", ";", script.getvalue())
