@@ -1,4 +1,4 @@
-"""NBSQL_TEST_FULL=1 runs the slow tests at full size, as CI does."""
+"""NBSQL_TEST_FULL=1 runs the slow tests at full size."""
 
 import os
 
