@@ -42,9 +42,11 @@ from nbsql.sql.tuning import (
 
 # The tables hold many models and are read straight after a load, so their statistics cannot be trusted. With no
 # nested loops and no grouping by sorts, a wrong estimate costs a constant factor and never a square.
-_HASHING = "SET jit = off SET enable_mergejoin = off SET enable_sort = off SET work_mem = '128MB'"
+_HASHING = "SET jit = off SET enable_mergejoin = off SET enable_sort = off"
+_MUCH_MEMORY = "SET work_mem = '128MB'"
 _FRESH_PLANS = "SET plan_cache_mode = force_custom_plan"
-_BULK = f"{_HASHING} SET enable_nestloop = off {_FRESH_PLANS} SET client_min_messages = warning"
+_WHOLE_MODELS = f"SET enable_nestloop = off {_FRESH_PLANS} SET client_min_messages = warning"
+_BULK = f"{_HASHING} {_MUCH_MEMORY} {_WHOLE_MODELS}"
 
 _KEPT_PLANS = "SET jit = off SET plan_cache_mode = force_generic_plan"
 _ALONE = "SET max_parallel_workers_per_gather = 0"
@@ -55,7 +57,9 @@ _FEW = f"{_KEPT_PLANS} SET enable_seqscan = off SET enable_nestloop = off SET en
 _ONE_TEXT = f"{_FEW} {_AS_WRITTEN} SET enable_sort = off"
 
 # Each parallel worker lays the weights out for itself, and more memory does not make that faster.
-_LAYING_OUT = f"{_BULK.replace('128MB', '32MB')} SET hash_mem_multiplier = 1 {_ALONE} SET enable_seqscan = off"
+_LAYING_OUT = (
+    f"{_HASHING} SET work_mem = '32MB' {_WHOLE_MODELS} SET hash_mem_multiplier = 1 {_ALONE} SET enable_seqscan = off"
+)
 
 _TOKENISING = f"{_KEPT_PLANS} SET enable_sort = off SET work_mem = '64MB'"
 _ROOMY_LOOPS = "SET enable_nestloop = on SET hash_mem_multiplier = 8"
@@ -78,7 +82,7 @@ _SECTIONS: dict[str, dict[Definition, str]] = {
         # With fewer rows expected than a document has terms, the planner builds its hash table on these, and so once.
         scoring._wide_weights: f"STABLE PARALLEL SAFE ROWS 50 {_LAYING_OUT} {_AS_WRITTEN}",
         scoring._rank_slice: "",
-        scoring._score_slice: f"{_FOR_A_WORKER} {_HASHING} {_FRESH_PLANS} {_ROOMY_LOOPS}",
+        scoring._score_slice: f"{_FOR_A_WORKER} {_HASHING} {_MUCH_MEMORY} {_FRESH_PLANS} {_ROOMY_LOOPS}",
     },
     "Settings, and what depends on all of a model's counts.": {
         configuration._prepare: "",

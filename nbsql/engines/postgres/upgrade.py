@@ -30,6 +30,7 @@ def around(changes: str, schema: str, start: str) -> str:
     """`changes` defines every function, view and type of this release."""
     name = DIALECT.quote_name(schema)
     defined = re.findall(rf"CREATE\s+(?:OR REPLACE\s+)?(?:FUNCTION|VIEW|TYPE)\s+{re.escape(name)}\.(\w+)", changes)
+    # sql/twice.sql makes these as the script runs, so no CREATE spells their names.
     defined += [f"{twice}_few" for twice in re.findall(r"(\w+)\{few:_few", changes)]
     old_names = _RELEASED_NAMES[start].split() if start in _RELEASED_NAMES else defined
     blanks = {"schema": name, "names": " ".join(old_names), "changes": changes}
