@@ -14,6 +14,8 @@ pytestmark = postgres_only
 SECONDS = 60 if FULL else 4
 WAIT = 0.5
 LEVELS = ("READ COMMITTED", "REPEATABLE READ", "READ COMMITTED", "SERIALIZABLE")
+# What tune may choose without the texts. Its choice depends on which rows had been committed by then.
+TUNED = ("event_model", "alpha", "smoothing", "weighting", "priors")
 
 # One statement, so one snapshot, in which every part of a model agrees with the others.
 CONSISTENT = """
@@ -100,6 +102,6 @@ def test_no_commit_fails_and_the_models_end_equal_to_the_table(place):
     assert set(reader.result()) == {(True,) * 4}
     for name in "ab":
         place.db.model(name).catch_up()
-        settings = {key: place.db.model(name).info()[key] for key in ("event_model", "alpha", "smoothing", "weighting")}
-        assert_as_fresh(place, name, **settings)
+        info = place.db.model(name).info()
+        assert_as_fresh(place, name, **{setting: info[setting] for setting in TUNED})
     assert place.sql("TABLE nbsql._queued_changes") == []
