@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from copy import deepcopy
 from functools import cache, lru_cache
 from typing import Any
 
@@ -12,7 +13,7 @@ import sqlalchemy as sa
 
 from nbsql.engines.base import Row
 from nbsql.errors import SourceError
-from nbsql.sql.compiler.expressions import SqlType
+from nbsql.sql.compiler.expressions import SqlType, is_constant
 from nbsql.sql.compiler.steps import (
     REQUIRED,
     Append,
@@ -36,6 +37,7 @@ from nbsql.sql.compiler.templates import SLOT_MARK, Query, fill, row, spelled_ou
 from nbsql.sql.dialect import Dialect
 from nbsql.sql.model.views import VIEWS
 
+_LONGEST_REMEMBERED = 10_000
 _VALUE_SLOTS = (f"{SLOT_MARK}variable:", f"{SLOT_MARK}parameter:")
 _REPEATED = re.compile(f"{SLOT_MARK}repeat:(.?){SLOT_MARK}(.*?){SLOT_MARK}repeated:{SLOT_MARK}", re.DOTALL)
 
@@ -80,6 +82,17 @@ def _plain_values(query: Query) -> dict[str, str | sa.BindParameter[Any]]:
     return values
 
 
+@cache
+def _is_constant_row(query: Query) -> bool:
+    return bool(query.values) and all(map(is_constant, query.values.values()))
+
+
+@lru_cache(maxsize=1024)
+def _answer_to(sql: str) -> list[Row]:
+    """A place for the row of a constant query, which is empty until a runner has asked."""
+    return []
+
+
 class Runner(ABC):
     """Variables become literals, so the engine sees constants and prunes the branches that they rule out."""
 
@@ -121,7 +134,14 @@ class Runner(ABC):
     def rows(self, query: Query) -> list[Row]:
         if plain := _plain_values(query):
             return [{name: self._values[v][0] if isinstance(v, str) else v.value for name, v in plain.items()}]
-        return self.fetch(self.sql(query))
+        sql = self.sql(query)
+        return [self.constant_row(sql)] if _is_constant_row(query) else self.fetch(sql)
+
+    def constant_row(self, sql: str) -> Row:
+        """Most steps only work something out from variables. The engine is asked each such question once."""
+        answer = _answer_to(sql) if len(sql) <= _LONGEST_REMEMBERED else []
+        answer[:] = answer or self.fetch(sql)
+        return deepcopy(answer[0])
 
     def filled(self, sql: str, stages: Mapping[str, str] | None = None) -> str:
         def resolve(kind: str, name: str) -> str:

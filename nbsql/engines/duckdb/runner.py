@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import lru_cache, partial
+from functools import partial
 from itertools import compress, count
 from typing import Any
 
@@ -25,12 +25,6 @@ _IN_ANY_ORDER = "JOIN (SELECT unnest([true]) AS always) ON (count > 0) = always"
 """Drops no row. An insert that keeps its order leaves part-filled row groups, which the checkpoint writes again."""
 
 _numbers = count()
-
-
-@lru_cache(maxsize=1024)
-def _answer_to(sql: str) -> list[tuple[Any, ...]]:
-    """A place for the row of a query that reads no table, which is empty until a runner has asked."""
-    return []
 
 
 class _Lent:
@@ -102,10 +96,9 @@ class DuckRunner(Runner):
 
     def filled(self, sql: str, stages: Mapping[str, str] | None = None) -> str:
         if conditions := branches.conditions_in(sql):
-            asked = super().filled(f"SELECT {', '.join(conditions.values())}")
-            answers = _answer_to(asked)
-            answers[:] = answers or self.execute(asked)
-            sql = branches.pruned(sql, frozenset(compress(conditions, answers[0])))
+            listed = ", ".join(f"{condition} AS holds_{number}" for number, condition in conditions.items())
+            answers = self.constant_row(super().filled(f"SELECT {listed}"))
+            sql = branches.pruned(sql, frozenset(compress(conditions, answers.values())))
         return super().filled(sql, stages)
 
     def change(self, step: Change) -> None:

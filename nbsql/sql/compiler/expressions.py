@@ -121,11 +121,15 @@ def by_settings(*cases: tuple[Expr, Any], otherwise: Any, kind: SqlType = DOUBLE
 
 
 def is_constant(value: Expr) -> bool:
-    """Whether it reads no table, and so is a constant once its variables are filled in."""
-    return not any(
-        isinstance(part, Sql) or (isinstance(part, sa.ColumnClause) and not part.is_literal)
-        for part in visitors.iterate(value)
-    )
+    """Whether it is a constant once its variables are filled in."""
+    return not any(map(_may_vary, visitors.iterate(value)))
+
+
+def _may_vary(part: object) -> bool:
+    if isinstance(part, Spelled):
+        # An operation with no arguments reads something else, such as the clock.
+        return len(part.clauses) == 0
+    return isinstance(part, Sql) or (isinstance(part, sa.ColumnClause) and not part.is_literal)
 
 
 def element(items: Any, index: Any, of: SqlType = DOUBLE) -> Expr:
