@@ -15,6 +15,7 @@ down_revision = "0001"
 _POSTGRES = """
 CREATE TABLE {schema}._histograms (
     model_id integer, label_id integer, df_ck float8, terms bigint NOT NULL, PRIMARY KEY (model_id, label_id, df_ck));
+ALTER TABLE {schema}._labels ADD gaps float8;
 CREATE UNLOGGED TABLE {schema}._commits (
     xact xid8 DEFAULT pg_current_xact_id(), model_id integer, PRIMARY KEY (xact, model_id));
 CREATE TABLE {schema}._table_facts (model_id integer NOT NULL, table_oid oid, fact text NOT NULL);

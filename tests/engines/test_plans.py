@@ -9,7 +9,7 @@ import pytest
 
 import nbsql
 
-LARGE = ("_counts", "_documents", "_occurrences")
+LARGE = ("_counts", "_documents", "_histograms", "_occurrences")
 
 
 def documents(count, seed=0):
@@ -98,6 +98,16 @@ def test_a_tuned_model_needs_no_pass_over_its_counts_after_a_small_write(place, 
         with reads(connection) as done:
             model.predict("w1 w2 w4")
         assert done["_counts"][1] < 20
+
+
+@pytest.mark.engines("postgres")
+def test_a_small_write_of_common_terms_reads_no_other_labels_rows(place):
+    rows = [(n, f"label{n % 50}", "w1 w2 w3" if n < 100 else "w1") for n in range(200)]
+    place.db.model("m").train(rows, event_model="bernoulli")
+    with place.sqlalchemy_engine().connect() as connection, reads(connection) as done:
+        nbsql.connect(connection).model("m").train(["w1 w2"], ["label0"], ids=["new"])
+    assert 0 < done["_counts"][1] < 10, done
+    assert 0 < done["_histograms"][1] < 20, done
 
 
 @pytest.mark.engines("postgres")

@@ -14,7 +14,7 @@ from nbsql.sql.compiler.spelling import bare
 from nbsql.sql.compiler.steps import Native
 from nbsql.sql.compiler.templates import Lines, Staged, Table, query
 from nbsql.sql.dialect import STAGED, Definition, Dialect, Routine
-from nbsql.sql.model.tables import HISTOGRAMS, LISTED_OCCURRENCES
+from nbsql.sql.model.tables import HISTOGRAMS, LABELS, LABELS_WITH_GAPS, LISTED_OCCURRENCES
 
 _LEAST_PART = 1000
 
@@ -93,7 +93,7 @@ class PostgresDialect(Dialect):
 
     @property
     def contents(self) -> tuple[Table, ...]:
-        return (*super().contents, HISTOGRAMS)
+        return (*(LABELS_WITH_GAPS if table is LABELS else table for table in super().contents), HISTOGRAMS)
 
     def spelled(self, operation: Spelled) -> str:
         if operation.formula is None:

@@ -20,7 +20,7 @@ from nbsql.sql.compiler.steps import Append, Change, Delete, Insert, Lock, Merge
 from nbsql.sql.compiler.templates import SLOT_MARK, Query, Table, slot
 from nbsql.sql.model.tables import HISTORY, MODELS
 
-_KEPT = {"changes", "leaving", "delta"}
+_KEPT = {"changes", "leaving", "delta", "new_counts"}
 """Stages that are costly and read often. Any other stays a query, which is safe since batches never change."""
 _FEW_ROWS = {"label_ids", "spellings", "totals"}
 _INLINE_ROWS, _INLINE_CHARACTERS = 500, 30_000

@@ -104,6 +104,9 @@ HISTOGRAMS = Table(
 )
 """On PostgreSQL only: see `training.histograms`."""
 
+LABELS_WITH_GAPS = Table(LABELS.name, LABELS.key, LABELS.columns | {"gaps": DOUBLE})
+"""Beside histograms, a label keeps the sum of `estimates.absence_gap` over its own."""
+
 HISTORY_COUNTS = ("writes", "added", "replaced", "removed")
 HISTORY = Table(
     "_history",

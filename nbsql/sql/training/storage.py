@@ -4,8 +4,8 @@ from string.templatelib import Template
 
 import sqlalchemy as sa
 
-from nbsql.sql.compiler.expressions import DOUBLE, INTEGER, TEXT, Expr, Record
-from nbsql.sql.compiler.templates import Lines, Staged, among, query
+from nbsql.sql.compiler.expressions import DOUBLE, INTEGER, TEXT, Expr, Record, column
+from nbsql.sql.compiler.templates import Lines, Staged, among, declared, query
 from nbsql.sql.dialect import Routine
 from nbsql.sql.model import counts, lookup
 from nbsql.sql.model.tables import COUNTS, DOCUMENTS, HISTOGRAMS, LABELS, MODELS, OCCURRENCES, SUMS
@@ -13,11 +13,14 @@ from nbsql.sql.model.tokeniser import TOKENIZER_VERSION
 from nbsql.sql.training import histograms, stored_types
 from nbsql.sql.training.totals import COUNT_COLUMNS, LABEL_COLUMNS, next_version
 
+_CHANGE_OF_COUNT = "gone boolean, unsettled_term text, old_df_ck double"
 
-def _label_ids(routine: Routine, model: Record, changes: Staged) -> Staged:
+
+def _label_ids(routine: Routine, model: Record, changes: Staged, leaving: Staged) -> Staged:
+    """Of the labels that gain or lose a document."""
     rows = t"""
         WITH known AS (SELECT label, label_id FROM {LABELS} WHERE model_id = {model.model_id})
-        SELECT * FROM known
+        SELECT * FROM known WHERE label IN (SELECT label FROM {changes}) OR label_id IN (SELECT label_id FROM {leaving})
         UNION ALL
         SELECT label, CAST((SELECT coalesce(max(label_id), -1) FROM known) + row_number()
             OVER (ORDER BY label) AS {INTEGER})
@@ -45,14 +48,43 @@ def _new_occurrences(model: Record) -> Template:
     return t"SELECT * FROM {OCCURRENCES} WHERE model_id = {model.model_id} AND document_key > {model.last_document_key}"
 
 
-def _cells_of(delta: Staged, table: str = "") -> Template:
-    terms, labels = (among(table + key, delta, key, is_implied=True) for key in ("term", "label_id"))
+def _cells_of(stage: Staged, table: str = "") -> Template:
+    terms, labels = (among(table + key, stage, key, is_implied=True) for key in ("term", "label_id"))
     return t"{terms} AND {labels}"
+
+
+def _new_counts(routine: Routine, model: Record, delta: Staged) -> Staged:
+    """The counts that the delta changes, as they will be. One that comes or goes has its term as `unsettled_term`."""
+    is_gone = t"coalesce(old.documents, 0) + delta.documents = 0"
+    rows = t"""
+        SELECT delta.model_id, term, label_id,
+            {Lines([counts.added(name, "old", "+", "delta") for name in SUMS])},
+            coalesce(selected, true) AS selected, {is_gone} AS gone,
+            CASE WHEN old.documents IS NULL OR {is_gone} THEN term END AS unsettled_term,
+            {counts.weighted_sum(column("old.documents"), column("old.extra_documents"))} AS old_df_ck
+        FROM {delta} LEFT JOIN (
+            SELECT * FROM {COUNTS} WHERE model_id = {model.model_id} AND {_cells_of(delta)}
+        ) AS old USING (term, label_id)"""
+    return routine.stage("new_counts", query(COUNTS.columns | declared(_CHANGE_OF_COUNT), rows))
+
+
+def _vocabulary_growth(model: Record, new_counts: Staged) -> Template:
+    """Only a term that a label gains or loses can enter or leave, so the many rows of a common term are not read."""
+    return t"""
+        SELECT count(*) FILTER (WHERE labels > 0) - count(*) FILTER (WHERE was_known) AS growth
+        FROM (
+            SELECT sum(labels) AS labels, bool_or(is_stored) AS was_known
+            FROM (
+                SELECT term, CASE WHEN gone THEN -1 ELSE 1 END AS labels, false AS is_stored
+                FROM {new_counts} WHERE unsettled_term IS NOT NULL
+                UNION ALL SELECT term, 1, true FROM {COUNTS}
+                WHERE model_id = {model.model_id} AND {among("term", new_counts, "unsettled_term")}
+            ) AS both_sides GROUP BY term
+        ) AS terms"""
 
 
 def _merge_counts(routine: Routine, model: Record, delta: Staged) -> Expr:
     """Add the delta to the counts. Gives by how many terms the vocabulary grew."""
-    own = t"SELECT * FROM {COUNTS} WHERE model_id = {model.model_id}"
     with routine.when(model.documents == 0):
         routine.let(
             "vocabulary",
@@ -61,30 +93,15 @@ def _merge_counts(routine: Routine, model: Record, delta: Staged) -> Expr:
         rows = t"SELECT model_id, term, label_id, {counts.SUMS}, true AS selected FROM {delta} ORDER BY term"
         routine.insert(COUNTS, query(COUNT_COLUMNS, rows))
     with routine.otherwise():
-        rows = t"""
-            SELECT count(*) FILTER (WHERE documents > 0) - count(*) FILTER (WHERE was_known) AS growth
-            FROM (
-                SELECT sum(documents) AS documents, bool_or(is_stored) AS was_known
-                FROM (
-                    SELECT term, documents, false AS is_stored FROM {delta}
-                    UNION ALL SELECT term, documents, true FROM {COUNTS}
-                    WHERE model_id = {model.model_id} AND {among("term", delta, "term")}
-                ) AS both_sides GROUP BY term
-            ) AS terms"""
-        growth = routine.let("vocabulary", query("growth bigint", rows)).growth
+        new_counts = _new_counts(routine, model, delta)
+        growth = routine.let("vocabulary", query("growth bigint", _vocabulary_growth(model, new_counts))).growth
         if histograms.are_kept(routine):
             with routine.unless_few_rows():
                 routine.delete(HISTOGRAMS, model.model_id)
             with routine.otherwise():
-                histograms.add(routine, model, delta, t"{own} AND {_cells_of(delta)}")
-        rows = t"""
-            SELECT delta.model_id, term, label_id, coalesce(selected, true) AS selected,
-                {Lines([counts.added(name, "old", "+", "delta") for name in SUMS])},
-                coalesce(old.documents, 0) + delta.documents = 0 AS gone
-            FROM {delta} LEFT JOIN (
-                {own} AND {_cells_of(delta)}
-            ) AS old USING (term, label_id)"""
-        routine.merge(COUNTS, model.model_id, query(f"{COUNT_COLUMNS}, gone", rows), _cells_of(delta, "stored."))
+                histograms.add(routine, model, new_counts)
+        merged = query(f"{COUNT_COLUMNS}, gone", t"SELECT * FROM {new_counts}")
+        routine.merge(COUNTS, model.model_id, merged, _cells_of(new_counts, "stored."))
     return growth
 
 
@@ -92,6 +109,9 @@ def _merge_labels(
     routine: Routine, model: Record, moved: Template, stages: tuple[Staged, Staged], weighted: Expr
 ) -> None:
     label_ids, delta = stages
+    touched, stored_touched = (
+        among(n, label_ids, "label_id", is_implied=True) for n in ("label_id", "stored.label_id")
+    )
     sums = [counts.added(name, "old", "+", "sizes" if "documents" in name else "lengths") for name in SUMS]
     rows = t"""
         SELECT {model.model_id} AS model_id, label_id, label_ids.label, CAST(NULL AS {DOUBLE}) AS absence,
@@ -102,8 +122,8 @@ def _merge_labels(
             FROM {moved} GROUP BY label_id
         ) AS sizes JOIN {label_ids} USING (label_id)
         LEFT JOIN (SELECT label_id, {counts.OCCURRENCE_SUMS} FROM {delta} GROUP BY label_id) AS lengths USING (label_id)
-        LEFT JOIN (SELECT * FROM {LABELS} WHERE model_id = {model.model_id}) AS old USING (label_id)"""
-    routine.merge(LABELS, model.model_id, query(f"{LABEL_COLUMNS}, gone", rows))
+        LEFT JOIN (SELECT * FROM {LABELS} WHERE model_id = {model.model_id} AND {touched}) AS old USING (label_id)"""
+    routine.merge(LABELS, model.model_id, query(f"{LABEL_COLUMNS}, gone", rows), stored_touched)
 
 
 def _store(routine: Routine) -> None:
@@ -116,7 +136,7 @@ def _store(routine: Routine) -> None:
     changes, leaving = routine.staged("changes"), routine.staged("leaving")
     with routine.when(given.leaving > 0):
         routine.delete(DOCUMENTS, model.model_id, among("document_id", leaving, "id"))
-    label_ids = _label_ids(routine, model, changes)
+    label_ids = _label_ids(routine, model, changes, leaving)
     with routine.when(given.arriving > 0):
         _store_documents(routine, model, changes, label_ids, given.has_terms)
     # Testing the counts removes an empty side before planning. Trino 434 can fail on a union that keeps one.

@@ -103,12 +103,15 @@ def _reselect(routine: Routine) -> None:
 def _sum_absences(routine: Routine) -> None:
     """Store what each label's score gets from a Bernoulli model's absent terms."""
     model = lookup.stored(routine, routine.parameter("model", TEXT))
+    if histograms.are_kept(routine):
+        histograms.store_absences(routine, model)
+        return
     rows = t"""
         WITH counts AS (SELECT * FROM {COUNTS} WHERE model_id = {model.model_id}),
         labels AS (SELECT *, {model.vocabulary_size} AS V FROM {LABELS} WHERE model_id = {model.model_id})
         SELECT model_id, label_id, label, {SUMS}, absences.absence
         FROM labels JOIN (
-            {histograms.absences(routine, model) if histograms.are_kept(routine) else weights.absences(model)}
+            {weights.absences(model)}
         ) AS absences USING (model_id, label_id)"""
     routine.merge(LABELS, model.model_id, query(LABEL_COLUMNS, rows))
 

@@ -264,3 +264,8 @@ def test_a_bernoulli_model_stays_exact(place, model, settings):
     place.sql("UPDATE t SET text = 'w1 w1 new', label = 'l' || id % 4 WHERE id < 9")
     place.sql("DELETE FROM t WHERE label = 'l3' OR id > 25")
     assert_as_fresh(place, event_model="bernoulli", **settings)
+    # Each of these reaches one label: a new term changes the others' sums too, and an empty text only its size.
+    model.configure(alpha=0.5)
+    for id, label, text in ((31, "l0", "unheard of"), (32, "l1", ""), (33, "l3", "w1")):
+        place.sql(f"INSERT INTO t VALUES ({id}, '{label}', '{text}', 2)")
+        assert_as_fresh(place, event_model="bernoulli", alpha=0.5, **settings)
