@@ -104,9 +104,10 @@ _SECTIONS: dict[str, dict[Definition, str]] = {
         **dict.fromkeys((lifecycle._restore, lifecycle._empty), ""),
     },
     "Holding training documents out, and evaluating.": {
-        folds._fold_counts: "ROWS 1000000",
+        # With the default estimate, the planner would build its hash tables on the occurrences and not on the counts.
+        **dict.fromkeys((folds._fold_counts, held_out._copies), "ROWS 1000000"),
         **dict.fromkeys((leave_one_out._leave_one_out, folds._by_folds, blend_fit._blend_features), ""),
-        **dict.fromkeys((held_out._copies, held_out._held_out_scores), ""),
+        held_out._held_out_scores: "",
         held_out._held_out_part: f"{_FOR_A_WORKER} {_BULK}",
         held_out._held_out: f"{_KEPT_PLANS} SET parallel_tuple_cost = 0",
         **dict.fromkeys((held_out.held_out, held_out.audit, metrics._held_out_tally), _BULK),

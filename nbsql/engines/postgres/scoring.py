@@ -27,9 +27,10 @@ def _wide_weights(routine: Routine) -> None:
     name, terms = routine.parameter("model", TEXT), routine.parameter("terms", TEXTS)
     one_block = routine.parameter("one_block", BOOLEAN)
     routine.repeat(routine.parameter("width", INTEGER))
+    # In a subquery, so that the planner does not make an estimate for every term.
     placed = t"""
         {WEIGHTS} JOIN labels USING (model, label)
-        WHERE model = {name} AND ({terms} IS NULL OR term = ANY ({terms}))"""
+        WHERE model = {name} AND ({terms} IS NULL OR term = ANY (CAST((SELECT {terms}) AS text[])))"""
     rows = t"""
         WITH labels AS (
             {wide.labels(t"model = {name}", TIMES)}

@@ -132,6 +132,10 @@ def _scores(model: Record, alphas: Expr) -> Template:
     cell = Cell.of_columns(model.but(alpha=column("alpha", DOUBLE)))
     each_alpha = Cell.of_columns(model.but(alpha=element(alphas, t"# + 1")))
     gap_change = estimates.absence_gap(cell) - estimates.absence_gap(replace(cell, df_ck=column("df_before", DOUBLE)))
+    # Unless the model pools labels, another label's weight is the same for every document, and is worked out once.
+    other_weight = by_settings(
+        (estimates.pools_labels(model), estimates.pooled_weight(each_alpha)), otherwise=t"weight#"
+    )
     gaps: Any = Sql(t"coalesce(gaps, 0) + CASE WHEN is_own THEN gap_change ELSE 0 END")
     return t"""
         candidates AS (
@@ -152,11 +156,14 @@ def _scores(model: Record, alphas: Expr) -> Template:
                 unnest(ARRAY[{Repeated(t"#")}]) AS candidate, unnest(ARRAY[{Repeated(t"evidence#")}]) AS other_evidence
             FROM (
                 SELECT document_key, label_id,
-                    {Repeated(t"sum(value * {estimates.weight(each_alpha)}) AS evidence#")}
+                    {Repeated(t"sum(value * {other_weight}) AS evidence#")}
                 FROM (
                     SELECT document_key, label_id AS own_label_id, term, value, n_k, p_k FROM rest_of_terms
                     WHERE is_known
-                ) AS terms JOIN counts USING (term)
+                ) AS terms JOIN (
+                    SELECT *, {Repeated(t"{estimates.own_weight(each_alpha)} AS weight#")}
+                    FROM counts {Spelled("fence")}
+                ) AS counts USING (term)
                 WHERE label_id <> own_label_id GROUP BY document_key, label_id
             ) AS sums
         ), measured AS (
