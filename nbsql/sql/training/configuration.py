@@ -6,7 +6,7 @@ from string.templatelib import Template
 
 import sqlalchemy as sa
 
-from nbsql.errors import SettingError
+from nbsql.errors import ModelError, SettingError
 from nbsql.settings import SETTINGS, Setting
 from nbsql.sql.compiler.expressions import (
     BOOLEAN,
@@ -130,9 +130,12 @@ def _wanted(routine: Routine, model: Record, given: Record) -> Record:
     # Naming the blend brings its settings along, and a setting of the plain models leads back to the multinomial.
     implied = {name: [either(blend.is_chosen(given), value)] for name, value in blend.SETTINGS.items()}
     implied["event_model"] = [either(blend.is_chosen(model) & ~blend.is_allowed(given), "multinomial")]
-    wanted = {
-        s.name: sa.func.coalesce(given.fields[s.name], *implied.get(s.name, []), model.fields[s.name]) for s in SETTINGS
+    chosen = {
+        s.name: sa.func.coalesce(given.fields[s.name], *implied.get(s.name, []), model.fields[s.name])
+        for s in SETTINGS
+        if s.name != "stop_words"
     }
+    wanted = routine.values("chosen", **chosen).fields
     # Stored stop words are terms of the old folding. The comma keeps the word "english" from naming the list.
     stored = message(t"{Spelled('array_text', TEXT, model.stop_words, ',')},")
     words = sa.func.coalesce(given.stop_words, either(wanted["folding"] != model.folding, stored))
@@ -154,7 +157,7 @@ def _wanted(routine: Routine, model: Record, given: Record) -> Record:
             Spelled("distinct_sorted", TEXTS, tokeniser.wanted_words(text, _NO_WORDS, wanted["folding"])),
         ),
     }
-    return routine.values("wanted", **(wanted | special))
+    return Record(wanted | routine.values("wanted", **special).fields)
 
 
 def _create(routine: Routine, name: Expr) -> None:
@@ -168,7 +171,7 @@ def _create(routine: Routine, name: Expr) -> None:
         **dict.fromkeys(("version", "origin"), totals.now()),
         **dict.fromkeys(("documents", "vocabulary_size", "last_document_key"), 0),
     }
-    new = {field: sa.cast(values.get(field, sa.null()), kind) for field, kind in MODELS.columns.items()}
+    new = {field: sa.cast(values[field], kind) for field, kind in MODELS.columns.items() if field in values}
     routine.insert(MODELS, row(new))
 
 
@@ -180,15 +183,17 @@ def _prepare(routine: Routine) -> None:
     dry_run = routine.parameter("dry_run", BOOLEAN, False)
     any_given = sa.or_(*(value.is_not(None) for value in given.fields.values()))
     routine.lock(name)
-    is_absent = ~exists(t"SELECT 1 FROM {MODELS} WHERE {lookup.is_named(name)}")
+    model = lookup.stored(routine, name)
+    is_absent = model.model_id.is_(None)
     asked = routine.values("asked", creates=sa.and_(may_create, is_absent), settings=any_given)
     with routine.when(sa.or_(asked.creates, asked.settings)):
         _check_values(routine, name, given)
-    with routine.when(asked.creates):
+    with routine.when(is_absent):
+        routine.refuse(ModelError, (~may_create, lookup.missing(name)))
         with routine.when(dry_run):
             routine.give_values(changed=False, retokenize=False, stated_priors=False, stated_costs=False)
         _create(routine, name)
-    model = lookup.existing(routine, name)
+        lookup.stored(routine, name)
     outdated = sa.and_(model.tokenizer_version != tokeniser.TOKENIZER_VERSION, model.documents > 0)
     with routine.when(asked.settings):
         wanted = _wanted(routine, model, given)
