@@ -51,7 +51,7 @@ type Opener = Callable[[Session], Source]
 
 
 @dataclass
-class _AlreadyOpen:
+class AlreadyOpen:
     rows: Rows
 
     def __call__(self, session: Session) -> Source:
@@ -83,7 +83,7 @@ def opener(source: Any, options: dict[str, Any], *, labelled: bool, labels: Any 
     if (separator := options.get("label_separator")) is not None and not (labelled and separator):
         raise SettingError("label_separator is a text such as |, for a source that is read with its labels")
     if isinstance(source, Rows):
-        return _AlreadyOpen(source)
+        return AlreadyOpen(source)
     if source is not None:
         for name in options.keys() & _IN_DATABASE:
             raise SettingError(f"{name} is for a table or a query; here, give each document's terms with terms")
@@ -95,7 +95,7 @@ def opener(source: Any, options: dict[str, Any], *, labelled: bool, labels: Any 
                 "to label this as a text, use classify(text) or predict([text])"
             )
         rows = read_rows(source, labelled=labelled, labels=labels, keep=keep, **options)
-        return _AlreadyOpen(rows)
+        return AlreadyOpen(rows)
     for name in (options.keys() - {*_FOR_COLUMNS, *_IN_DATABASE, "progress", "label_separator"}) | (
         {"labels"} if labels is not None else set()
     ):
@@ -121,7 +121,7 @@ def naming_files(open_source: Opener) -> Iterator[None]:
     try:
         yield
     except SourceError as error:
-        if isinstance(open_source, _AlreadyOpen):
+        if isinstance(open_source, AlreadyOpen):
             error.args = (open_source.rows.located(str(error)),)
         raise
 

@@ -17,7 +17,8 @@ LAYERS = [
     {"io", "in_memory"},
     {"engines", "display"},
     {"predictions", "evaluations", "mistakes", "source_options", "advice", "exports", "results", "scorer"},
-    {"database", "model", "report"},
+    {"verbs", "report"},
+    {"database", "model"},
 ]
 
 
