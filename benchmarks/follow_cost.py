@@ -5,9 +5,11 @@ The documents are seeded: 30 words each from a Zipf distribution.
 
 import random
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import accumulate, count, cycle
+from itertools import accumulate, count, cycle, product
+from statistics import median
 from typing import Any
 
 import psycopg
@@ -17,12 +19,14 @@ from benchmarks.bulk import start_afresh
 from benchmarks.harness import Bench, duration, header, median_seconds, row
 
 _DOCUMENTS = 10_000
-_WRITERS, _SECONDS = (1, 4), 4
-_WAYS: dict[str, dict[str, Any]] = {
-    "`follow`": {},
-    "`follow`, Bernoulli": {"event_model": "bernoulli"},
-    "`follow`, `wait => 0`": {"wait": 0},
+_WRITERS, _SECONDS = (1, 4), 2
+_WAYS: dict[str, tuple[str, dict[str, Any] | None]] = {
+    "plain": ("No `follow`", None),
+    "followed": ("`follow`", {}),
+    "bernoulli": ("`follow`, Bernoulli", {"event_model": "bernoulli"}),
+    "recorded": ("`follow`, `wait => 0`", {"wait": 0}),
 }
+"""Each has a table of its own, so that they can take turns."""
 LABELS, WORDS, VOCABULARY = 20, 30, 50_000
 _CUMULATIVE = list(accumulate(1 / rank for rank in range(1, VOCABULARY + 1)))
 
@@ -47,7 +51,7 @@ def workloads(table: str, size: int) -> dict[str, list[str]]:
     }
 
 
-def _commits_a_second(url: str, table: str, writers: int, ids: Iterator[int]) -> str:
+def _commits_a_second(url: str, table: str, writers: int, ids: Iterator[int]) -> float:
     chance = random.Random(2)
     documents = cycle([(f"l{chance.randrange(LABELS)}", text(chance)) for _ in range(5000)])
     deadline = time.monotonic() + _SECONDS
@@ -61,7 +65,19 @@ def _commits_a_second(url: str, table: str, writers: int, ids: Iterator[int]) ->
         return commits
 
     with ThreadPoolExecutor(writers) as pool:
-        return f"{sum(pool.map(write, range(writers))) / _SECONDS:,.0f}"
+        return sum(pool.map(write, range(writers))) / _SECONDS
+
+
+def _calls_in_one_transaction(connection: psycopg.Connection[Any], ids: Iterator[int]) -> None:
+    chance = random.Random(3)
+
+    def call(_: int) -> None:
+        label = f"l{chance.randrange(LABELS)}"
+        connection.execute("SELECT nbsql.train_document('m', %s, %s, %s)", (next(ids), label, text(chance)))
+
+    header("`train_document` in one transaction", *(f"Calls {n + 1:,} to {n + 1000:,}" for n in range(0, 4000, 1000)))
+    with connection.transaction():
+        row("Each", *(duration(median_seconds(call, 1000)) for _ in range(4)))
 
 
 def run(bench: Bench) -> None:
@@ -71,18 +87,21 @@ def run(bench: Bench) -> None:
         def timed(statements: list[str]) -> str:
             return duration(median_seconds(lambda run: connection.execute(statements[run]), len(statements)))
 
-        for table in ("plain", "followed"):
+        for table, (_, options) in _WAYS.items():
             connection.execute(f"CREATE TABLE {table} (id integer PRIMARY KEY, label text, text text, seen boolean)")
             connection.execute(insert(random.Random(0), table, range(_DOCUMENTS)))
-        db.model("m").follow("followed")
+            if options is not None:
+                db.model(table).follow(table, **options)
+        ids, rates = count(10 * _DOCUMENTS), defaultdict(list)
+        for _, writers, table in product(range(bench.repeats), _WRITERS, _WAYS):
+            rates[table, writers].append(_commits_a_second(bench.postgres, table, writers, ids))
+        header("One-row inserts, synchronous commit off", *(f"Commits a second, {n} writing" for n in _WRITERS))
+        for table, (name, _) in _WAYS.items():
+            row(name, *(f"{median(rates[table, writers]):,.0f}" for writers in _WRITERS))
         plain, followed = (workloads(table, _DOCUMENTS) for table in ("plain", "followed"))
         header("Write, with its commit", "Plain", "Followed")
         for name in plain:
             row(name, timed(plain[name]), timed(followed[name]))
-        header("One-row inserts, synchronous commit off", *(f"Commits a second, {n} writing" for n in _WRITERS))
-        ids = count(10 * _DOCUMENTS)
-        row("No `follow`", *(_commits_a_second(bench.postgres, "plain", n, ids) for n in _WRITERS))
-        for name, options in _WAYS.items():
-            db.model("m").follow("followed", **options)
-            row(name, *(_commits_a_second(bench.postgres, "followed", n, ids) for n in _WRITERS))
-        connection.execute("DROP TABLE plain, followed")
+        db.model("m").train(query=f"SELECT id, label, text FROM plain WHERE id < {_DOCUMENTS}", id="id")
+        _calls_in_one_transaction(connection, ids)
+        connection.execute(f"DROP TABLE {', '.join(_WAYS)}")
