@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any, Protocol, Unpack
 
 from nbsql.errors import DatabaseError
-from nbsql.io.readers import Rows
 from nbsql.results import Evaluation, Record, Records
-from nbsql.source_options import SourceOptions, names_a_source
+from nbsql.source_options import AlreadyOpen, SourceOptions, names_a_source
 
 TERMS_A_LABEL = 8
 SUSPECTS = 50
@@ -85,9 +84,10 @@ def gather(model: Reported, source: Any, labels: Iterable[Any] | None, options: 
 
 def _replayed(model: Reported, source: Any, labels: Any, options: SourceOptions) -> Callable[[], tuple[Any, Any]]:
     """Gives the source and its labels anew for each verb. A stream can be read only once, so its rows are held."""
-    rows = getattr(model._labelled(source, labels, dict(options)), "rows", None)
-    if not isinstance(rows, Rows):
+    open_source = model._labelled(source, labels, dict(options))
+    if not isinstance(open_source, AlreadyOpen):
         return lambda: (source, labels)
+    rows = open_source.rows
     batches, notes = list(rows.batches), [[*rows.notes]]
     # The first verb tells the notes.
     return lambda: (replace(rows, batches=iter(batches), notes=notes.pop() if notes else []), None)

@@ -27,13 +27,9 @@ class QualityVerbs(NamedModel):
         self, source: Any = None, labels: Iterable[Any] | None = None, **options: Unpack[SourceOptions]
     ) -> Evaluation:
         """Metrics on a labelled source or, with none, on each training document scored without itself."""
-        given = only_source_options(dict(options))
-        if not source_options.names_a_source(source, labels, given):
+        if (open_source := self._labelled(source, labels, dict(options))) is None:
             result = self._evaluate_and_audit(0)[0]
         else:
-            open_source = source_options.opener(
-                source, self._with_features(source, given), labelled=True, labels=labels
-            )
             with self._engine.session("read") as session:
                 stored, opened = self._stored(session), open_source(session)
                 tally = session.tally(self.name, opened)
